@@ -1,0 +1,20 @@
+"""Neural PDE solvers for DeepXDE: PINN, Deep Ritz and weak adversarial networks."""
+
+from dxext import _backend  # noqa: F401
+
+# isort: split
+from dxext.equations import Poisson
+from dxext.formulations import DeepRitz, WeakForm
+from dxext.model import AdversarialModel, Model
+from dxext.solve import solve
+from dxext.transforms import ForcedBoundary
+
+__all__ = [
+    "AdversarialModel",
+    "DeepRitz",
+    "ForcedBoundary",
+    "Model",
+    "Poisson",
+    "WeakForm",
+    "solve",
+]

@@ -1,0 +1,196 @@
+"""Recipes for quadrature on [-1, 1]^d that can be refined: Gauss grids and Sobol clouds."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import roots_legendre
+from scipy.stats import qmc
+
+from dxext.tensors import Array
+
+MAX_GRID_DIM = 3
+"""Above this a Gauss grid has too few points along each axis to detect overfitting."""
+MAX_ORDER = 256
+SPOT_ORDER = 10
+SMALLEST_PANEL = 1e-11
+
+
+class Panel(NamedTuple):
+    lower: float
+    upper: float
+    order: int
+
+
+Axis = tuple[Panel, ...]
+
+
+@functools.cache
+def _gauss(order: int) -> tuple[Array, Array]:
+    return roots_legendre(order)
+
+
+def axis_nodes(axis: Axis) -> tuple[Array, Array]:
+    """Return the composite Gauss rule of one axis, with weights that sum to 1."""
+    nodes = [(a + b) / 2 + (b - a) / 2 * _gauss(n)[0] for a, b, n in axis]
+    weights = [(b - a) / 4 * _gauss(n)[1] for a, b, n in axis]
+    return np.concatenate(nodes), np.concatenate(weights)
+
+
+def _scaled(axis: Axis, factor: float) -> Axis:
+    """Multiply the orders, splitting any panel whose order gets too high."""
+    panels: list[Panel] = []
+    for a, b, n in axis:
+        order = math.ceil(n * factor - 1e-9)
+        parts = math.ceil(order / MAX_ORDER)
+        ends = np.linspace(a, b, parts + 1)
+        panels += [Panel(ends[i], ends[i + 1], math.ceil(order / parts)) for i in range(parts)]
+    return tuple(panels)
+
+
+def cut(axis: Axis, at: float) -> Axis:
+    """Split the panel that holds ``at``, keeping the spacing of its points."""
+    panels: list[Panel] = []
+    for a, b, n in axis:
+        if a + SMALLEST_PANEL < at < b - SMALLEST_PANEL:
+            for lower, upper in ((a, at), (at, b)):
+                order = math.ceil(n * ((upper - lower) / (b - a)) ** 0.75)
+                panels.append(Panel(lower, upper, max(order, SPOT_ORDER)))
+        else:
+            panels.append(Panel(a, b, n))
+    return tuple(panels)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A tensor product of composite Gauss rules."""
+
+    axes: tuple[Axis, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(sum(panel.order for panel in axis) for axis in self.axes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def nodes(self) -> tuple[Array, Array]:
+        points, weights = np.empty((1, 0)), np.ones(1)
+        for x, w in map(axis_nodes, self.axes):
+            points = np.column_stack([np.repeat(points, len(x), 0), np.tile(x, len(points))])
+            weights = np.outer(weights, w).ravel()
+        return points, weights
+
+    def face(self, axis: int, sign: int) -> "Grid":
+        return Grid(self.axes[:axis] + self.axes[axis + 1 :])
+
+    def spacing(self, points: Array) -> Array:
+        """Return the mean distance between nodes in the panels that hold ``points``, per axis."""
+        columns = []
+        for axis, x in zip(self.axes, points.T, strict=True):
+            lower, upper, order = np.array(axis).T
+            index = np.searchsorted(upper[:-1], x)
+            columns.append(((upper - lower) / order)[index])
+        return np.column_stack(columns)
+
+    def coarsest(self) -> Array:
+        """Return the largest spacing along each axis."""
+        return np.array([max((b - a) / n for a, b, n in axis) for axis in self.axes])
+
+    def resized(self, size: int) -> "Grid":
+        """Return a grid of at least ``size`` points, spread as these are."""
+        factor = max(size / self.size, 1) ** (1 / len(self.axes))
+        return Grid(tuple(_scaled(axis, factor) for axis in self.axes))
+
+    def independent(self) -> "Grid":
+        """Return a finer grid with the same panels, whose nodes fall between these."""
+        factor = 1.5 ** (1 / len(self.axes))
+        return Grid(tuple(_scaled(axis, factor) for axis in self.axes))
+
+    def adapted(self, size: int, residual: Array) -> "Grid":
+        """Return a grid of at least ``size`` points, placed where ``residual`` varies most.
+
+        ``residual`` is given at the nodes of ``self.independent()``. Spots that hold much of its
+        variation get panels of their own, and the roughest axes get most of the new points.
+        """
+        check = self.independent()
+        density = residual.reshape(check.shape)
+        weights = check.nodes()[1].reshape(check.shape)
+        axes, roughness = [], []
+        for k, axis in enumerate(self.axes):
+            others = tuple(i for i in range(len(self.axes)) if i != k)
+            steps = np.diff(density, axis=k) ** 2 * np.delete(weights, 0, axis=k)
+            variation = steps.sum(others) + np.finfo(float).tiny
+            roughness.append(variation.sum())
+            for at in _around_spots(axis_nodes(check.axes[k])[0], variation):
+                axis = cut(axis, at)
+            axes.append(axis)
+        growth = max(size / Grid(tuple(axes)).size, 1)
+        shares = np.array(roughness) / sum(roughness)
+        return Grid(tuple(map(_scaled, axes, growth**shares)))
+
+
+def _around_spots(nodes: Array, variation: Array) -> list[float]:
+    """Return cuts around the few short runs of nodes that hold most of the ``variation``."""
+    reach = 2
+    variation = variation / variation.sum()
+    # In a smooth residual a run holds about its share of the nodes.
+    threshold = max(0.15, 4 * (2 * reach + 1) / len(nodes))
+    cuts = []
+    while True:
+        peak = int(variation.argmax())
+        first, last = max(peak - reach, 0), peak + reach + 1
+        if variation[first:last].sum() < min(threshold, 0.4):
+            return cuts
+        variation[first:last] = 0
+        cuts += [float(nodes[i]) for i in (first, last) if 0 < i < len(nodes) - 1]
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Scrambled Sobol points."""
+
+    dim: int
+    size: int
+    seed: tuple[int, ...]
+
+    def nodes(self) -> tuple[Array, Array]:
+        sobol = qmc.Sobol(self.dim, rng=np.random.default_rng(self.seed))
+        points = sobol.random_base2(math.ceil(math.log2(self.size)))[: self.size]
+        return 2 * points - 1, np.full(self.size, 1 / self.size)
+
+    def face(self, axis: int, sign: int) -> "Cloud":
+        size = max(self.size // (2 * self.dim), 16)
+        return Cloud(self.dim - 1, size, (*self.seed, 2 + axis, 2 + sign))
+
+    def spacing(self, points: Array) -> Array:
+        return np.broadcast_to(self.coarsest(), points.shape)
+
+    def coarsest(self) -> Array:
+        return np.full(self.dim, 2 / self.size ** (1 / self.dim))
+
+    def resized(self, size: int) -> "Cloud":
+        return Cloud(self.dim, max(size, self.size), self.seed)
+
+    def independent(self) -> "Cloud":
+        return Cloud(self.dim, self.size * 3 // 2, (*self.seed, 1))
+
+    def adapted(self, size: int, residual: Array) -> "Cloud":
+        return self.resized(size)
+
+
+Plan = Grid | Cloud
+
+
+def plan_for(dim: int, size: int, seed: int, *, exact: bool = False) -> Plan:
+    """Return a plan of at least ``size`` points.
+
+    ``exact`` asks for Gauss rules for as long as they fit, for integrands that stay large
+    at the solution. A residual that vanishes there needs only evenly spread points.
+    """
+    if dim > MAX_GRID_DIM and not (exact and dim <= 5):
+        return Cloud(dim, size, (seed,))
+    return Grid(((Panel(-1.0, 1.0, 4),),) * dim).resized(size)

@@ -1,0 +1,147 @@
+"""What the three methods share: rules that can be refined, conditions, and DeepXDE's protocol."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import deepxde as dde
+import numpy as np
+import torch
+from torch import Tensor
+
+from dxext.domain import Box, Plan, plan_for
+from dxext.formulations.conditions import Sample, Target, as_list
+from dxext.formulations.systems import Galerkin
+from dxext.jets import evaluate
+from dxext.tensors import Array, Pointwise, require_finite, to_tensor
+from dxext.units import UnitSource
+
+DEFAULT_POINTS = {1: 128, 2: 1024, 3: 2048}
+MANY_POINTS = 4096
+MAX_POINTS = 2**17
+
+
+class Objective(abc.ABC):
+    """A formulation bound to a net, on the rules that it had at that time."""
+
+    system: Galerkin
+    """The pointwise system on the training rule, by which new units are chosen."""
+
+    @abc.abstractmethod
+    def score(self) -> float:
+        """Return a norm of the residual on the validation rule. Lower is better; 0 is exact."""
+
+    @abc.abstractmethod
+    def residual_map(self) -> Array | None:
+        """Return the strong residual at the interior validation points, if there is one."""
+
+    def system_for(self, *, trunk: bool) -> Galerkin:
+        """Return the system for the next solve of the head, or for a step of the ``trunk`` too."""
+        return self.system
+
+    def widen(self, source: UnitSource, count: int) -> None:  # noqa: B027
+        """Keep up with a net that has gained ``count`` units."""
+
+    def before_gradient_steps(self, count: int) -> None:  # noqa: B027
+        """Prepare for ``count`` steps of Adam or L-BFGS."""
+
+
+class Formulation(dde.data.Data):
+    """A method applied to a callback, with a training rule and a finer, independent one.
+
+    Its loss terms are the equation's and then one per condition, as in ``dde.data.PDE``.
+    """
+
+    order: int
+    """The loss scales like the operator to this power, and so do the conditions' weights."""
+
+    def __init__(
+        self,
+        geom: dde.geometry.Geometry,
+        bcs: Any = (),
+        *,
+        num_domain: int | None = None,
+        penalty: float = 100.0,
+        solution: Callable[[Array], Array] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.geom, self.box, self.bcs = geom, Box.of(geom), as_list(bcs)
+        self.penalty, self.soln = penalty, solution
+        # Following NumPy's global state lets dde.config.set_random_seed fix a run.
+        self.seed = int(np.random.randint(2**31)) if seed is None else seed  # noqa: NPY002
+        if num_domain is None:
+            num_domain = DEFAULT_POINTS.get(self.box.dim, MANY_POINTS)
+        if not (isinstance(num_domain, int | np.integer) and 0 < num_domain <= MAX_POINTS):
+            raise ValueError(
+                f"The number of points must be an integer from 1 to {MAX_POINTS}, "
+                f"not {num_domain!r}."
+            )
+        self.use(self.first_plan(num_domain))
+
+    def first_plan(self, size: int) -> Plan:
+        return plan_for(self.box.dim, size, self.seed)
+
+    def use(self, plan: Plan) -> None:
+        """Move to another plan. Objectives that were bound before keep their old rules."""
+        self.training = Sample.of(self.box, plan, self.bcs)
+        self.validation = Sample.of(self.box, plan.independent(), self.bcs)
+
+    def strength(self, target: Target) -> float:
+        """Return the weight that makes a condition's mean square comparable with the equation."""
+        return (self.penalty if target.on_boundary else 1.0) * self.box.lowest_mode**self.order
+
+    @abc.abstractmethod
+    def integrand(self, x: Tensor, u: Tensor) -> Tensor:
+        """Return the user's callback as an (N, m) tensor."""
+
+    @abc.abstractmethod
+    def bind(self, net: dde.nn.NN, weights: Sequence[float]) -> Objective:
+        """Return the objective for ``net``, with one weight per loss term."""
+
+    def interior_terms(self, values: Tensor, sample: Sample) -> Tensor:
+        """Return the equation's loss terms, given the integrand at the interior points."""
+        return to_tensor(sample.interior.weights) @ values
+
+    def check(self, net: dde.nn.NN) -> int:
+        """Refuse a callback that is not finite. Return the number of loss terms."""
+        for sample in (self.validation, self.training):
+            x = to_tensor(sample.interior.x)
+            values = require_finite(evaluate(net, x, self.integrand), x, "The equation")
+        return values.shape[1] + len(self.bcs)
+
+    def condition_terms(self, sample: Sample, run: Callable[[Tensor, Pointwise], Tensor]) -> Tensor:
+        terms = [
+            self.strength(t) * t.shares @ run(to_tensor(t.rule.x), t.error).square()
+            for t in sample.targets
+        ]
+        return torch.cat([to_tensor([]), *terms])
+
+    def report(self, model: Any, sample: Sample) -> Tensor:
+        """Return the loss terms on ``sample``, without a graph."""
+
+        def run(x: Tensor, fn: Pointwise) -> Tensor:
+            return evaluate(model.net, x, fn)
+
+        values = run(to_tensor(sample.interior.x), self.integrand)
+        return torch.cat([self.interior_terms(values, sample), self.condition_terms(sample, run)])
+
+    def _losses(self, sample: Sample, x: Tensor, u: Tensor, model: Any) -> list[Tensor]:
+        interior = self.interior_terms(self.integrand(x, u), sample)
+        return [*interior, *self.condition_terms(sample, lambda x, fn: fn(x, model.net(x)))]
+
+    def losses_train(
+        self, targets: Any, outputs: Tensor, loss_fn: Any, inputs: Tensor, model: Any, aux: Any = None
+    ) -> list[Tensor]:
+        return self._losses(self.training, inputs, outputs, model)
+
+    def losses_test(
+        self, targets: Any, outputs: Tensor, loss_fn: Any, inputs: Tensor, model: Any, aux: Any = None
+    ) -> list[Tensor]:
+        return self._losses(self.validation, inputs, outputs, model)
+
+    def train_next_batch(self, batch_size: int | None = None) -> tuple[Array, None]:
+        return self.training.interior.x, None
+
+    def test(self) -> tuple[Array, Array | None]:
+        x = self.validation.interior.x
+        return x, self.soln(x) if self.soln else None

@@ -1,0 +1,87 @@
+"""The PINN: least squares on the strong residual."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import deepxde as dde
+import torch
+from torch import Tensor
+
+from dxext.formulations.base import DEFAULT_POINTS, MANY_POINTS, Formulation, Objective
+from dxext.formulations.conditions import Sample, Target
+from dxext.formulations.systems import LeastSquares
+from dxext.jets import PointRows, Stack
+from dxext.tensors import Array, column, to_numpy, to_tensor
+
+
+class StrongForm(Formulation):
+    """Minimises the mean square of ``pde(x, u)``, which returns one residual or a list of them."""
+
+    order = 2
+
+    def __init__(
+        self, geom: dde.geometry.Geometry, pde: Callable[..., Any], bcs: Any = (), **options: Any
+    ) -> None:
+        self.pde = pde
+        super().__init__(geom, bcs, **options)
+
+    def integrand(self, x: Tensor, u: Tensor) -> Tensor:
+        residuals = self.pde(x, u)
+        if not isinstance(residuals, list | tuple):
+            residuals = [residuals]
+        return torch.cat([column(residual, x, "pde") for residual in residuals], 1)
+
+    def interior_terms(self, values: Tensor, sample: Sample) -> Tensor:
+        return super().interior_terms(values.square(), sample)
+
+    def bind(self, net: dde.nn.NN, weights: Sequence[float]) -> Objective:
+        return _Residuals(self, net, weights)
+
+
+class StockForm(StrongForm):
+    """The problem that a stock ``dde.data.PDE`` describes, on rules that have weights."""
+
+    def __init__(self, data: dde.data.PDE) -> None:
+        if data.auxiliary_var_fn is not None or data.pde is None:
+            raise NotImplementedError(
+                "dxext.Model needs a dde.data.PDE with a pde and no auxiliary_var_function."
+            )
+        size = max(data.num_domain, DEFAULT_POINTS.get(data.geom.dim, MANY_POINTS) // 2)
+        super().__init__(data.geom, data.pde, data.bcs, num_domain=size, solution=data.soln)
+
+    def strength(self, target: Target) -> float:
+        return 1.0
+
+
+class _Residuals(Objective):
+    def __init__(self, data: StrongForm, net: dde.nn.NN, weights: Sequence[float]) -> None:
+        self.data, self.net, self.weights = data, net, to_tensor(weights)
+        self.training, self.validation = data.training, data.validation
+        self.check = self._rows(self.validation)
+
+    @functools.cached_property
+    def system(self) -> LeastSquares:  # type: ignore[override]
+        return LeastSquares(self._rows(self.training))
+
+    def _rows(self, sample: Sample) -> Stack:
+        data, equations = self.data, len(self.weights) - len(sample.targets)
+        roots = self.weights[:equations].sqrt()
+        parts = [
+            PointRows(
+                self.net,
+                to_tensor(sample.interior.x),
+                lambda x, u: data.integrand(x, u) * roots,
+                to_tensor(sample.interior.weights).sqrt(),
+            )
+        ]
+        for target, weight in zip(sample.targets, self.weights[equations:], strict=True):
+            scale = (weight * data.strength(target) * target.shares).sqrt()
+            parts.append(PointRows(self.net, to_tensor(target.rule.x), target.error, scale))
+        return Stack(parts)
+
+    def score(self) -> float:
+        return float(self.check.values().norm())
+
+    def residual_map(self) -> Array:
+        return to_numpy(self.check.parts[0].pointwise())

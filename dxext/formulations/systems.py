@@ -1,0 +1,96 @@
+"""What a formulation hands to Gauss-Newton: a merit, its gradient and the rows of its metric."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dxext.jets import Rows
+from dxext.linalg import Span
+
+RIDGE = 1e-14
+"""Holds the head at the size where its rounding would outweigh what it gains."""
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """A system at one set of weights. ``span`` factorises the head's metric, if it was solved."""
+
+    residual: Tensor
+    tested: Tensor
+    span: Span | None
+    shrinkage: Tensor
+    """The ridge's residual: the merit includes half its squared norm."""
+
+
+class Galerkin:
+    """A merit whose change is Σ ``trial`` · d(``test``), with Hessian near that of ‖``metric``‖²/2.
+
+    For the Ritz energy of -Δu = f, ``trial`` is (-f, ∇u), ``test`` is (u, ∇u) and ``metric`` is ∇u.
+    """
+
+    def __init__(self, trial: Rows, test: Rows, metric: Rows, ridge: float = RIDGE) -> None:
+        self.trial, self.test, self.metric = trial, test, metric
+        self.ridge = ridge
+
+    def fit(self) -> Iterate:
+        """Set the head to its exact optimum if the residual is affine in it, and evaluate."""
+        if self.trial.offset is None or self.test.offset is None:
+            residual = self.trial.values()
+            tested = residual if self.test is self.trial else self.test.values()
+            return Iterate(residual, tested, None, residual.new_empty(0))
+        span, head, residual, tested = self._solve(self.trial.offset, self.test.offset)
+        self.trial.layers().set_head(head)
+        return Iterate(residual, tested, span, span.ridge * head)
+
+    def _solve(self, trial_offset: Tensor, test_offset: Tensor) -> tuple[Span, Tensor, Tensor, Tensor]:
+        span = Span(self.metric.basis(), self.ridge)
+        # Whitening before the sum over points keeps the condition number from being squared.
+        test = self.test.basis()
+        white = span.whiten(test)
+        trial = self.trial.basis()
+        matrix = white @ trial.T + span.whiten(span.ridge.square().diag())
+        head = torch.linalg.solve_ex(matrix, -(white @ trial_offset)).result
+        return span, head, head @ trial + trial_offset, head @ test + test_offset
+
+    def gradient(self, at: Iterate, metric_jacobian: Tensor) -> Tensor:
+        """Return the merit's gradient in the trunk. The metric's Jacobian may save work."""
+        return self.test.pullback(at.residual)
+
+    def head_gradient(self, at: Iterate) -> Tensor:
+        """Return the merit's gradient in the head, whitened if the head was solved."""
+        gradient = self.test.basis() @ at.residual
+        if at.span is None:
+            return gradient
+        return at.span.whiten((gradient + at.span.ridge * at.shrinkage)[:, None])[:, 0]
+
+    @staticmethod
+    def decrease(before: Iterate, after: Iterate) -> float:
+        """Return the fall of the merit by the trapezoid rule, which is exact for a quadratic.
+
+        Differencing point by point keeps the digits that the difference of two energies loses.
+        """
+        work = (before.residual + after.residual) @ (before.tested - after.tested)
+        return float(work + before.shrinkage.square().sum() - after.shrinkage.square().sum()) / 2
+
+
+class LeastSquares(Galerkin):
+    """The merit ‖``rows``‖²/2."""
+
+    def __init__(self, rows: Rows, ridge: float = RIDGE) -> None:
+        super().__init__(rows, rows, rows, ridge)
+
+    def _solve(self, trial_offset: Tensor, test_offset: Tensor) -> tuple[Span, Tensor, Tensor, Tensor]:
+        basis = self.trial.basis()
+        span = Span(basis, self.ridge)
+        head = span.least_squares(-trial_offset)
+        residual = head @ basis + trial_offset
+        return span, head, residual, residual
+
+    def gradient(self, at: Iterate, metric_jacobian: Tensor) -> Tensor:
+        return metric_jacobian @ at.residual
+
+    def head_gradient(self, at: Iterate) -> Tensor:
+        if at.span is None:
+            return super().head_gradient(at)
+        return at.span.q @ torch.cat([at.residual, at.shrinkage])

@@ -1,0 +1,1 @@
+"""Steps in the weights. Nothing here knows an equation."""

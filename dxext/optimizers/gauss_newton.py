@@ -1,0 +1,114 @@
+"""Levenberg-Marquardt with geodesic acceleration, and an exact last layer where there is one."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from dxext.formulations.systems import Galerkin, Iterate
+from dxext.linalg import Metric
+
+import os
+FIRST_DAMPING = float(os.environ.get("D0",1e-3))
+GEO=int(os.environ.get("GEO",1))
+LEAST_DAMPING = 1e-15
+TRIALS = 10
+PROBE = 0.1
+"""The fraction of a step over which its second derivative is differenced."""
+
+
+class GaussNewton(torch.optim.Optimizer):
+    """The damped step. It is a torch optimiser so that DeepXDE can save and restore its state."""
+
+    def __init__(self) -> None:
+        # The base constructor imports torch's compiler, which takes longer than many a solve.
+        self.damping = FIRST_DAMPING
+        self.system: Galerkin | None = None
+
+    def state_dict(self) -> dict[str, float]:
+        return {"damping": self.damping}
+
+    def load_state_dict(self, state_dict: dict[str, float]) -> None:
+        self.damping = state_dict.get("damping", FIRST_DAMPING)
+
+    def start(self, system: Galerkin) -> Iterate:
+        """Take up ``system`` at the net's present trunk, and solve its head."""
+        # Let go of the old factors first: they can be as large as the new ones.
+        self.system = self.at = None
+        self.system, self.at = system, system.fit()
+        return self.at
+
+    def refuse(self) -> None:
+        """Forget a step that validation has undone, and make the next one more cautious."""
+        self.system = None
+        self.damping = min(self.damping * 30, 1.0)
+
+    def descend(self, system: Galerkin) -> bool:
+        """Take one step. Return False, with the weights unchanged, if none lowers the merit."""
+        if system is not self.system:
+            self.start(system)
+        local = _Local(system, self.at)
+        damping, boost = self.damping, 3.0
+        for _ in range(TRIALS):
+            if local.metric.damp(damping):
+                step, predicted = local.step()
+                local.move(step)
+                trial = system.fit()
+                gain = system.decrease(self.at, trial)
+                if gain > 0 and predicted > 0:
+                    factor = max(0.2, 1 - (2 * gain / predicted - 1) ** 3)
+                    self.damping = max(damping * factor, LEAST_DAMPING)
+                    self.at = trial
+                    return True
+            damping, boost = damping * boost, boost * 1.5
+        local.move(torch.zeros_like(local.gradient))
+        if not math.isfinite(float(system.trial.values().norm())):
+            raise FloatingPointError("The residual became NaN or infinite.")
+        self.damping = FIRST_DAMPING
+        return False
+
+
+class _Local:
+    """The quadratic model around one iterate.
+
+    If the head was solved exactly, the unknowns are the trunk alone, and their Jacobian is
+    projected off the head's span (variable projection). Otherwise the head is stepped too.
+    """
+
+    def __init__(self, system: Galerkin, at: Iterate) -> None:
+        self.rows, self.span, self.layers = system.metric, at.span, system.metric.layers()
+        self.trunk, self.head = self.layers.trunk(), self.layers.head().flatten()
+        self.values = at.residual if system.metric is system.trial else self.rows.values()
+        jacobian = self.rows.jacobian()
+        gradient, head_gradient = system.gradient(at, jacobian), system.head_gradient(at)
+        if at.span is None:
+            self.gradient = torch.cat([gradient, head_gradient])
+            self.metric = Metric([torch.cat([jacobian, self.rows.basis()])])
+        else:
+            self.inside, remainder = at.span.project_out(jacobian)
+            # The head's gradient is zero but for rounding, which the trunk's gradient shares.
+            self.gradient = gradient - self.inside @ head_gradient
+            self.metric = Metric([jacobian, remainder])
+
+    def move(self, step: Tensor) -> None:
+        """Set the weights to those of the iterate plus ``step``."""
+        count = len(self.trunk)
+        self.layers.set_trunk(self.trunk + step[:count])
+        if self.span is None:
+            self.layers.set_head(self.head + step[count:])
+        else:
+            follow = self.span.coefficients((step @ self.inside)[:, None])[:, 0]
+            self.layers.set_head(self.head - follow)
+
+    def step(self) -> tuple[Tensor, float]:
+        """Return the step, bent along the valley, and the fall in merit that the model predicts."""
+        velocity = -self.metric.solve(self.gradient)
+        predicted = -float(self.gradient @ velocity) - self.metric.norm_squared(velocity) / 2
+        if not GEO: return velocity, predicted
+        jacobian = self.metric.blocks[0]
+        self.move(PROBE * velocity)
+        curvature = ((self.rows.values() - self.values) / PROBE - velocity @ jacobian) * (2 / PROBE)
+        bend = -self.metric.solve(jacobian @ curvature) / 2
+        if (bend / self.metric.scale).norm() < 0.75 * (velocity / self.metric.scale).norm():
+            return velocity + bend, predicted
+        return velocity, predicted

@@ -1,0 +1,1 @@
+"""Conventional solvers and stock DeepXDE, for comparison only. No solver imports them."""

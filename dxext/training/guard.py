@@ -1,0 +1,72 @@
+"""The guard against overfitting the quadrature: progress counts only on an independent rule."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+
+import deepxde as dde
+import torch
+from torch import Tensor
+
+from dxext.formulations import Formulation, Objective
+from dxext.formulations.base import MAX_POINTS
+
+Weights = tuple[dict[str, Tensor], list[Tensor]]
+
+
+class Guard:
+    """Scores iterates on the validation rule, keeps the best, and refines both rules."""
+
+    def __init__(
+        self,
+        data: Formulation,
+        net: dde.nn.NN,
+        variables: Sequence[Tensor],
+        bind: Callable[[], Objective],
+    ) -> None:
+        self.data, self.net, self.variables, self.bind = data, net, variables, bind
+        self.objective = bind()
+        # An objective stores its callback's coefficients, which go stale if they are trained.
+        transform = net._output_transform
+        trained = list(transform.parameters()) if isinstance(transform, torch.nn.Module) else []
+        self.volatile = bool(variables or trained)
+        self.best, self._kept = math.inf, self._weights()
+        self.validate()
+
+    @property
+    def points(self) -> int:
+        return self.data.training.plan.size
+
+    def validate(self) -> float:
+        """Return the score of the present weights, and keep them if it is the best."""
+        if self.volatile:
+            self.objective = self.bind()
+        score = self.objective.score()
+        if score < self.best:
+            self.best, self._kept = score, self._weights()
+        return score
+
+    def restore(self) -> None:
+        """Return to the best weights."""
+        self._load(self._kept)
+
+    def refine(self, size: int) -> None:
+        """Move to rules of at least ``size`` points, placed where the present residual needs them."""
+        plan, residual = self.data.training.plan, self.objective.residual_map()
+        size = min(size, MAX_POINTS)
+        self.data.use(plan.resized(size) if residual is None else plan.adapted(size, residual))
+        self.objective = self.bind()
+        present = self._weights()
+        self.restore()
+        self.best = self.objective.score()
+        self._load(present)
+
+    def _weights(self) -> Weights:
+        variables = [variable.detach().clone() for variable in self.variables]
+        return copy.deepcopy(self.net.state_dict()), variables
+
+    def _load(self, weights: Weights) -> None:
+        self.net.load_state_dict(weights[0])
+        with torch.no_grad():
+            for variable, value in zip(self.variables, weights[1], strict=True):
+                variable.copy_(value)

@@ -1,0 +1,101 @@
+"""What one turn of the loop does under Adam and under L-BFGS."""
+
+import abc
+import math
+from typing import Any
+
+import torch
+
+from dxext.formulations.base import MAX_POINTS
+from dxext.training.guard import Guard
+
+VALIDATE_EVERY = 100
+LBFGS_CHUNK = 25
+
+
+class Schedule(abc.ABC):
+    """Takes steps, and validates them."""
+
+    ended: str | None = None
+    """Set to "stalled" once nothing more can be gained, or "time" if not in the time left."""
+
+    @abc.abstractmethod
+    def turn(self, most_steps: int, seconds_left: float) -> int:
+        """Train, and return the number of steps taken."""
+
+
+class FirstOrder(Schedule):
+    """Any torch optimiser on the stock losses, validated every ``VALIDATE_EVERY`` steps."""
+
+    def __init__(self, model: Any, guard: Guard) -> None:
+        self.model, self.guard = model, guard
+        self.unvalidated = 0
+        self.loss_at_best = self._loss()
+
+    def turn(self, most_steps: int, seconds_left: float) -> int:
+        state = self.model.train_state
+        state.set_data_train(*self.model.data.train_next_batch(self.model.batch_size))
+        steps = self._descend(most_steps, (state.X_train, state.y_train, state.train_aux_vars))
+        self.unvalidated += steps
+        if self.unvalidated >= VALIDATE_EVERY or self.ended:
+            self.unvalidated = 0
+            self._validate()
+        return steps
+
+    def _descend(self, most_steps: int, batch: tuple) -> int:
+        self.guard.objective.before_gradient_steps(1)
+        self.model.train_step(*batch)
+        return 1
+
+    def _loss(self) -> float:
+        return float(self.model.loss_terms(training=True).sum())
+
+    def _validate(self) -> None:
+        guard = self.guard
+        score, loss = guard.validate(), self._loss()
+        if not math.isfinite(score + loss):
+            raise FloatingPointError("The loss became NaN or infinite.")
+        if score == guard.best:
+            self.loss_at_best = loss
+        elif score > 1.5 * guard.best and loss < self.loss_at_best:
+            self._on_overfit()
+
+    def _on_overfit(self) -> None:
+        """The training rule shows progress that the validation rule denies, so refine both."""
+        model, guard = self.model, self.guard
+        if model.data is not guard.data or 2 * guard.points > MAX_POINTS:
+            return
+        guard.restore()
+        guard.refine(2 * guard.points)
+        model.opt.state.clear()
+        self.loss_at_best, self.ended = self._loss(), None
+
+
+class QuasiNewton(FirstOrder):
+    """L-BFGS in short chunks, so that callbacks, budgets and validation all get their turn."""
+
+    def __init__(self, model: Any, guard: Guard) -> None:
+        super().__init__(model, guard)
+        # torch drops curvature pairs below a fixed size, which stalls it on a small loss.
+        self.scale = 1e12 / (abs(self.loss_at_best) or 1.0)
+        model.opt.state.clear()
+
+    def _descend(self, most_steps: int, batch: tuple) -> int:
+        opt, chunk = self.model.opt, min(LBFGS_CHUNK, most_steps)
+        self.guard.objective.before_gradient_steps(chunk)
+        group = opt.param_groups[0]
+        group.update(max_iter=chunk, max_eval=25 * chunk, tolerance_grad=0, tolerance_change=0)
+        losses = []
+
+        def closure() -> torch.Tensor:
+            opt.zero_grad()
+            loss = self.scale * self.model.outputs_losses_train(*batch)[1].sum()
+            loss.backward()
+            losses.append(loss.item())
+            return loss
+
+        state = opt.state[group["params"][0]]
+        before = state.get("n_iter", 0)
+        opt.step(closure)
+        self.ended = "stalled" if min(losses) >= losses[0] else None
+        return max(state["n_iter"] - before, 1)

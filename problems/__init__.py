@@ -1,0 +1,1 @@
+"""Problems with known answers, written as a user would write them."""
