@@ -3,6 +3,7 @@
 from dxext import _backend  # noqa: F401
 
 # isort: split
+from dxext.driver import ConvergenceWarning
 from dxext.equations import Poisson
 from dxext.formulations import DeepRitz, WeakForm
 from dxext.model import AdversarialModel, Model
@@ -11,6 +12,7 @@ from dxext.transforms import ForcedBoundary
 
 __all__ = [
     "AdversarialModel",
+    "ConvergenceWarning",
     "DeepRitz",
     "ForcedBoundary",
     "Model",

@@ -1,7 +1,7 @@
 """Equations, each in strong, energy and weak form. They know neither points nor optimisers."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import deepxde as dde
 from torch import Tensor
@@ -13,6 +13,7 @@ from dxext.tensors import column, require_finite
 Field = Callable[[Tensor], Tensor]
 
 
+@runtime_checkable
 class Problem(Protocol):
     """What ``solve`` needs. Without a Dirichlet condition in ``bcs``, u = 0 on the boundary."""
 

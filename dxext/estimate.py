@@ -1,6 +1,6 @@
 """The error estimate, from the residual alone."""
 
-import dataclasses
+import math
 
 import deepxde as dde
 import numpy as np
@@ -12,16 +12,25 @@ from dxext.formulations.conditions import Sample
 from dxext.jets import evaluate
 from dxext.tensors import to_tensor
 
-LEAST_POINTS = {1: 4096, 2: 4096}
-import os
+POINTS = 4096
+TEST_FUNCTIONS = 320
+SAFETY = 3.0
+"""Allows for the part of the error that the test functions cannot see."""
+
+
 def estimate_error(data: WeakForm, net: dde.nn.NN, trained_on: Plan) -> float:
-    """Return the estimated relative L2 error of ``net``, on points that it has never met."""
-    plan = trained_on.independent().independent().resized(4096)
-    sample = Sample.of(data.box, plan, data.bcs)
+    """Return the estimated relative L2 error of ``net`` as a solution of ``data``.
+
+    For a symmetric, positive operator the dual norm of the residual is the error's energy norm,
+    and Poincaré's inequality turns that into a bound in L2. The dual norm is taken over test
+    functions and points that neither training nor validation has met.
+    """
+    sample = Sample.of(data.box, trained_on.unseen(POINTS), data.bcs)
     rows = data.rows(net, sample, [1.0] * (1 + len(data.bcs)))
-    audit = Audit(rows, data.geom, 320, np.random.default_rng([data.seed, 2]))
-    visible, bound = audit.error_norms()
+    audit = Audit(rows, data.geom, TEST_FUNCTIONS, np.random.default_rng([data.seed, 2]))
+    error = SAFETY * audit.l2_bound()
     u = evaluate(net, to_tensor(sample.interior.x), lambda x, u: u)
     size = float((to_tensor(sample.interior.weights) @ u.square()).sqrt())
-    global LAST; LAST=(visible/size,bound/size)
-    return bound/size
+    if error == 0:
+        return 0.0
+    return max(error / size, float(np.finfo(float).eps)) if size > 0 else math.inf

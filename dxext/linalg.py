@@ -72,7 +72,7 @@ class Metric:
         self.wide = sum(block.shape[1] for block in blocks) >= len(blocks[0])
         diagonal = sum(block.norm(dim=1) ** 2 for block in blocks)
         assert isinstance(diagonal, Tensor)
-        self.scale = (MARQ * diagonal + diagonal.mean() + torch.finfo(diagonal.dtype).tiny).rsqrt()
+        self.scale = (diagonal + diagonal.mean() + torch.finfo(diagonal.dtype).tiny).rsqrt()
         if self.wide:
             self.gram = sum(map(lower_gram, blocks)) * self.scale * self.scale[:, None]
         else:
@@ -101,15 +101,17 @@ class Metric:
         return torch.linalg.solve_triangular(self.factor.T, half, upper=True)[:, 0]
 
 
-def greedy_choice(gram: Tensor, gradient: Tensor, floor: Tensor, count: int) -> Tensor:
+def greedy_choice(gram: Tensor, gradient: Tensor, floor: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Choose ``count`` directions, each of which lowers a quadratic most, given those before it.
 
     ``gram`` and ``gradient`` define the quadratic, and ``floor`` is added to its diagonal.
+    Returns their indices and their gains.
     """
     gradient, diagonal = gradient.clone(), gram.diagonal().clone()
     floor = floor + 1e-13 * diagonal
     factor = gram.new_zeros(count, len(gram))
     chosen = gram.new_zeros(count, dtype=torch.long)
+    gains = gram.new_zeros(count)
     for i in range(count):
         gain = gradient**2 / (diagonal.clamp(min=0) + floor)
         best = gain.index_fill_(0, chosen[:i], -1).argmax()
@@ -117,7 +119,5 @@ def greedy_choice(gram: Tensor, gradient: Tensor, floor: Tensor, count: int) -> 
         factor[i] = (gram[best] - factor[:i, best] @ factor[:i]) / pivot
         gradient -= factor[i] * (gradient[best] / pivot)
         diagonal -= factor[i] ** 2
-        chosen[i] = best
-    return chosen
-import os
-MARQ=float(os.environ.get("MARQ",1))
+        chosen[i], gains[i] = best, gain[best]
+    return chosen, gains

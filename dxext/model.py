@@ -13,11 +13,12 @@ from dxext.formulations import Formulation, Game, Objective, StockForm, WeakForm
 from dxext.jets import evaluate
 from dxext.optimizers.gauss_newton import GaussNewton
 from dxext.tensors import Array, on_device, to_numpy, to_tensor
-from dxext.training.adaptive import Growing, Stepping
+from dxext.training.growing import Growing
+from dxext.training.stepping import Stepping
 from dxext.training.guard import Guard
 from dxext.training.schedules import FirstOrder, QuasiNewton, Schedule
 
-PREDICT_CHUNK = 2**12
+PREDICT_CHUNK = 2**16
 
 
 class Model(dde.Model):
@@ -78,7 +79,6 @@ class Model(dde.Model):
         # DeepXDE accepts "L-BFGS-B" on this backend, and then trains nothing.
         optimizer = "L-BFGS" if optimizer == "L-BFGS-B" else optimizer
         self.grow = grow
-        # The stock method prints its own running time whatever it is passed but by keyword.
         super().compile(
             optimizer,
             lr,
@@ -106,7 +106,7 @@ class Model(dde.Model):
         """As ``dde.Model.train``, for at most ``iterations`` steps and about ``seconds``.
 
         Losses are recorded every ``display_every`` steps (default: each step of Gauss-Newton, and
-        every 1000 otherwise), and at the end for the weights that are kept.
+        every 1000 otherwise), and at the end for the weights that are kept. 0 records none.
         """
         self.deadline = time.perf_counter() + seconds
         if self.opt is None:
@@ -135,7 +135,7 @@ class Model(dde.Model):
         with on_device(self.device):
             if operator is not None or callbacks is not None:
                 return super().predict(x, operator, callbacks)
-            chunks = to_tensor(x).split(PREDICT_CHUNK * 16)
+            chunks = to_tensor(x).split(PREDICT_CHUNK)
             return to_numpy(torch.cat([evaluate(self.net, c, lambda x, u: u) for c in chunks]))
 
     def loss_terms(self, *, training: bool) -> Array:
@@ -162,12 +162,14 @@ class Model(dde.Model):
     def _run(self, iterations: int, display_every: int | None, verbose: int) -> None:
         guard, schedule = self._begin()
         state = self.train_state
-        every = display_every or (1 if isinstance(schedule, Stepping) else 1000)
+        default = 1 if isinstance(schedule, Stepping) else 1000
+        self._every = every = default if display_every is None else display_every
         last_step = state.step + iterations
         self._record(verbose)
         self.callbacks.on_train_begin()
         try:
-            lap = 0.0
+            # The first turn is always taken: it solves the head, however little time there is.
+            lap = -math.inf
             while (reason := self._reason(schedule, last_step, lap)) is None:
                 start = time.perf_counter()
                 self.callbacks.on_epoch_begin()
@@ -176,13 +178,12 @@ class Model(dde.Model):
                 lap = time.perf_counter() - start
                 state.step += steps
                 state.iteration += steps
-                if state.step % every < steps and state.step < last_step:
+                if every and state.step % every < steps and state.step < last_step:
                     self._record(verbose)
                 self.callbacks.on_batch_end()
                 self.callbacks.on_epoch_end()
             self.status = reason
-            if not math.isfinite(guard.validate()):
-                raise FloatingPointError("The loss became NaN or infinite.")
+            schedule.finish()
         except KeyboardInterrupt:
             self.status = "interrupted"
         except FloatingPointError as error:
@@ -209,6 +210,8 @@ class Model(dde.Model):
         return None
 
     def _record(self, verbose: int) -> None:
+        if not self._every:
+            return
         state, data = self.train_state, self.formulation
         state.set_data_train(*data.train_next_batch())
         state.set_data_test(*data.test())

@@ -12,33 +12,40 @@ from torch.nn import Parameter
 from dxext.tensors import to_tensor
 from dxext.transforms import UnitCoordinates
 
-ACTIVATIONS = ("sin", "tanh")
+ACTIVATIONS = ("sin", "tanh", "gauss")
+WAVE, FRONT, BUMP = range(3)
 
 
 class Units(NamedTuple):
-    """Hidden units σ(weight·ξ + bias) of the unit coordinates ξ. σ is sin where ``sine``, else tanh."""
+    """Hidden units of the unit coordinates ξ, each built on z = weight·ξ + shift, axis by axis.
+
+    By ``kind``, a unit is the wave sin Σzᵢ, the front tanh Σzᵢ or the bump exp(-Σzᵢ²).
+    """
 
     weight: Tensor
-    bias: Tensor
-    sine: Tensor
+    shift: Tensor
+    kind: Tensor
 
     def select(self, index: Tensor) -> "Units":
-        return Units(self.weight[index], self.bias[index], self.sine[index])
+        return Units(*(part[index] for part in self))
 
     def sorting(self) -> Tensor:
         """Return the order in which a net holds these units."""
-        return torch.argsort(~self.sine, stable=True)
+        return torch.argsort(self.kind, stable=True)
 
     def joined(self, other: "Units") -> "Units":
         return Units(*(torch.cat(pair) for pair in zip(self, other, strict=True)))
 
 
 class Shallow(dde.nn.NN):
-    """One hidden layer of sine and tanh units, which can grow while it trains.
+    """One hidden layer of waves, fronts and bumps, in that order, which can grow while it trains.
 
-    Sines resolve waves and smooth functions, and tanh units resolve fronts, corners and peaks.
-    The derivatives of both are known in closed form. Sines come first in the layer.
+    Waves resolve oscillations, fronts resolve layers, and bumps resolve peaks and corners. Waves
+    and fronts are trained; a bump stays where it was put. All have derivatives in closed form.
     """
+
+    bump_weight: Tensor
+    bump_shift: Tensor
 
     def __init__(
         self,
@@ -52,48 +59,60 @@ class Shallow(dde.nn.NN):
         self.geom = geom
         self.activations = tuple(activations)
         self.unit = UnitCoordinates(geom)
-        self.head_bias = Parameter(units.bias.new_zeros(outputs))
-        self.set_units(units, units.bias.new_zeros(outputs, len(units.bias)))
+        self.head_bias = Parameter(units.weight.new_zeros(outputs))
+        self.set_units(units, units.weight.new_zeros(outputs, len(units.kind)))
 
     @property
     def width(self) -> int:
-        return len(self.bias)
+        return self.head_weight.shape[1]
 
     @property
     def units(self) -> Units:
-        sine = torch.arange(self.width, device=self.bias.device) < self.sines
-        return Units(self.weight.detach(), self.bias.detach(), sine)
+        weight, ridges = self.weight.detach(), len(self.bias)
+        shift = (self.bias.detach()[:, None] / weight.shape[1]).expand_as(weight)
+        index = torch.arange(self.width, device=weight.device)
+        return Units(
+            torch.cat([weight, self.bump_weight]),
+            torch.cat([shift, self.bump_shift]),
+            (index >= self.waves).long() + (index >= ridges).long(),
+        )
 
     def set_units(self, units: Units, head_weight: Tensor) -> None:
         order = units.sorting()
-        self.weight = Parameter(units.weight[order])
-        self.bias = Parameter(units.bias[order])
+        weight, shift, kind = units.select(order)
+        self.weight = Parameter(weight[kind != BUMP])
+        self.bias = Parameter(shift[kind != BUMP].sum(1))
+        self.register_buffer("bump_weight", weight[kind == BUMP])
+        self.register_buffer("bump_shift", shift[kind == BUMP])
         self.head_weight = Parameter(head_weight[:, order])
-        self.sines = int(units.sine.sum())
+        self.waves = int((kind == WAVE).sum())
 
     def widen(self, units: Units) -> None:
         """Add ``units`` without changing the function that the net computes."""
-        head = torch.nn.functional.pad(self.head_weight.detach(), (0, len(units.bias)))
+        head = torch.nn.functional.pad(self.head_weight.detach(), (0, len(units.kind)))
         self.set_units(self.units.joined(units), head)
 
     def forward(self, x: Tensor) -> Tensor:
-        z = torch.addmm(self.bias, self.unit(x), self.weight.T)
-        features = torch.cat([z[:, : self.sines].sin(), z[:, self.sines :].tanh()], 1)
+        unit = self.unit(x)
+        z = torch.addmm(self.bias, unit, self.weight.T)
+        bumps = (-(unit[:, None] * self.bump_weight + self.bump_shift).square().sum(2)).exp()
+        features = torch.cat([z[:, : self.waves].sin(), z[:, self.waves :].tanh(), bumps], 1)
         y = torch.addmm(self.head_bias, features, self.head_weight.T)
         return y if self._output_transform is None else self._output_transform(x, y)
 
     def get_extra_state(self) -> int:
-        return self.sines
+        return self.waves
 
     def set_extra_state(self, state: int) -> None:
-        self.sines = state
+        self.waves = state
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         # The state may come from a time when the net had another width.
-        for name in ("weight", "bias", "head_weight"):
-            present = getattr(self, name)
-            if present.shape != state[prefix + name].shape:
-                setattr(self, name, Parameter(present.new_empty(state[prefix + name].shape)))
+        for name in ("weight", "bias", "head_weight", "bump_weight", "bump_shift"):
+            present, shape = getattr(self, name), state[prefix + name].shape
+            if present.shape != shape:
+                room = present.new_empty(shape)
+                setattr(self, name, Parameter(room) if isinstance(present, Parameter) else room)
         super()._load_from_state_dict(state, prefix, *args)
 
 

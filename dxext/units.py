@@ -7,36 +7,52 @@ import numpy as np
 import torch
 
 from dxext.domain import Plan
-from dxext.nets import Units
+from dxext.nets import ACTIVATIONS, BUMP, FRONT, WAVE, Units
 from dxext.tensors import Array, to_numpy, to_tensor
 
-GENTLEST_FRONT = 0.3
+GENTLEST = 0.3
+STEEPEST = np.array([1.6, 0.5, 0.5])
+"""The largest weight of a wave, a front and a bump, times the spacing of the rule."""
 
 
-class Scales(NamedTuple):
-    """The kind of each unit, and its steepness from 0 (flat) to 1 (the limit of the rule)."""
+class Shapes(NamedTuple):
+    """Units as NumPy arrays, each with the point in unit coordinates that it is centred on."""
 
-    sine: np.ndarray
-    steepness: Array
+    kind: np.ndarray
+    weight: Array
+    centre: Array
 
-    def select(self, index: np.ndarray) -> "Scales":
-        return Scales(self.sine[index], self.steepness[index])
+    def select(self, index: np.ndarray) -> "Shapes":
+        return Shapes(*(part[index] for part in self))
+
+    def joined(self, other: "Shapes") -> "Shapes":
+        return Shapes(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
+
+    def units(self, rng: np.random.Generator) -> Units:
+        """Return these units, the waves with random phases."""
+        shift = -self.weight * self.centre
+        shift[:, 0] += (self.kind == WAVE) * rng.uniform(-np.pi, np.pi, len(shift))
+        return Units(to_tensor(self.weight), to_tensor(shift), to_tensor(self.kind).long())
+
+
+def _kinds(activations: Sequence[str], count: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.choice([ACTIVATIONS.index(name) for name in activations], count)
 
 
 def smooth_units(
     dim: int, count: int, activations: Sequence[str], rng: np.random.Generator
 ) -> Units:
-    """Draw units that vary about once across the domain."""
-    sine = rng.choice(activations, count) == "sin"
-    weight = rng.normal(size=(count, dim)) * np.where(sine, 2.0, 0.7)[:, None] / dim**0.5
-    return _through(weight, rng.uniform(-1, 1, (count, dim)), sine, rng)
+    """Draw waves and fronts that vary about once across the domain."""
+    kind = _kinds([name for name in activations if name != "gauss"], count, rng)
+    weight = rng.normal(size=(count, dim)) * np.where(kind == WAVE, 2.0, 0.7)[:, None] / dim**0.5
+    return Shapes(kind, weight, rng.uniform(-1, 1, (count, dim))).units(rng)
 
 
 class UnitSource:
     """Draws units that a plan can resolve.
 
-    Each passes through a node of ``plan.independent()``. Nodes are drawn by their share of the
-    squared ``residual`` if that is given, and otherwise evenly.
+    They are centred near the nodes of ``plan.independent()``, drawn by their share of the squared
+    ``residual`` if that is given, and otherwise evenly.
     """
 
     def __init__(
@@ -50,52 +66,69 @@ class UnitSource:
         self.rules = plan.nodes(), plan.independent().nodes()
         self.chance = None
         if residual is not None and residual.any():
-            density = self.rules[1][1] * (residual / np.abs(residual).max()) ** 2
+            density = (self.rules[1][1] * (residual / np.abs(residual).max()) ** 2) ** 0.5
             self.chance = density / density.sum()
 
-    def any_scale(self, count: int) -> tuple[Units, Scales]:
+    def any_scale(self, count: int) -> Shapes:
         """Draw up to ``count`` units, spread over all the scales."""
-        sine = self.rng.choice(self.activations, count) == "sin"
-        return self._draw(Scales(sine, self.rng.random(count)))
-
-    def like(self, scales: Scales, count: int) -> Units:
-        """Draw up to ``count`` units, on scales near the given ones."""
-        sine, steepness = scales.select(self.rng.integers(len(scales.sine), size=count))
-        spread = self.rng.normal(size=count)
-        steepness = np.where(sine, steepness * np.exp(0.15 * spread), steepness + 0.04 * spread)
-        return self._draw(Scales(sine, steepness.clip(max=1)))[0]
-
-    def _draw(self, scales: Scales) -> tuple[Units, Scales]:
-        rng, nodes, sine = self.rng, self.rules[1][0], scales.sine
-        count, dim = len(sine), nodes.shape[1]
-        centres = nodes[rng.choice(len(nodes), count, p=self.chance)]
-        direction = rng.normal(size=(count, dim))
-        along_axis = rng.random(count) < min(0.15, 16 * dim / max(count, 1))
-        direction[along_axis] = np.eye(dim)[rng.integers(dim, size=along_axis.sum())]
+        rng, centre = self.rng, self._centres(count)
+        kind = _kinds(self.activations, count, rng)
+        limit, steepness = self._limits(kind, centre), rng.random((count, 1))
+        direction = rng.normal(size=centre.shape)
         direction /= np.linalg.norm(direction, axis=1, keepdims=True)
-        steepness = scales.steepness[:, None]
-        # A sine is the same everywhere, so the coarsest part of the rule limits it.
-        wave = steepness * 2 / self.plan.coarsest()
-        front = GENTLEST_FRONT ** (1 - steepness) * (0.5 / self.plan.spacing(centres)) ** steepness
-        units = _through(direction * np.where(sine[:, None], wave, front), centres, sine, rng)
-        keep = self._resolved(units)
-        return units.select(keep), scales.select(to_numpy(keep))
-
-    def _resolved(self, units: Units) -> torch.Tensor:
-        """A steep front can leave the fine panels where it was drawn, and slip between nodes."""
-        steep = ~units.sine & (units.weight.abs() * to_tensor(self.plan.coarsest()) > 0.5).any(1)
-        fronts = units.select(steep)
-        first, second = (
-            torch.addmm(fronts.bias[:, None], fronts.weight, to_tensor(x).T).square_().neg_().exp_()
-            @ to_tensor(weights)
-            for x, weights in self.rules
+        graded = GENTLEST ** (1 - steepness) * limit**steepness
+        round_bump = np.minimum(graded.max(1, keepdims=True), limit)
+        weight = np.select(
+            [kind[:, None] == WAVE, kind[:, None] == FRONT],
+            [direction * steepness * limit, direction * graded],
+            np.where(rng.random((count, 1)) < 0.5, graded, round_bump),
         )
+        # Some units are flattened along some axes, for solutions that vary along the others.
+        flat = (rng.random((count, 1)) < 0.3) & (rng.random(centre.shape) < 0.5)
+        weight *= np.where(flat, 10 ** rng.uniform(-1.5, 0, centre.shape), 1)
+        return self._resolved(Shapes(kind, weight, centre))
+
+    def like(self, parents: Shapes, merit: Array, count: int) -> Shapes:
+        """Draw up to ``count`` variations of ``parents``, each parent as often as its ``merit``."""
+        rng = self.rng
+        kind, weight, centre = parents.select(rng.choice(len(merit), count, p=merit / merit.sum()))
+        # Waves and fronts turn, within the proportions that the parents have between the axes.
+        turning = parents.weight[parents.kind != BUMP]
+        size = np.linalg.norm(weight, axis=1, keepdims=True)
+        shares = ((turning / np.linalg.norm(turning, axis=1, keepdims=True)) ** 2).sum(0)
+        turn = size * np.sqrt(shares / max(len(turning), 1)) * rng.normal(size=weight.shape)
+        turned = weight * rng.choice([-1, 1], weight.shape) + 0.5 * turn
+        turned *= size / np.linalg.norm(turned, axis=1, keepdims=True)
+        bump = kind[:, None] == BUMP
+        weight = np.where(bump, weight * np.exp(0.1 * rng.normal(size=weight.shape)), turned)
+        weight *= np.exp(0.2 * rng.normal(size=(count, 1)))
+        reach = np.minimum(1 / np.where(bump, weight, size), 0.5)
+        nearby = (centre + reach * rng.normal(size=centre.shape)).clip(-1 - reach, 1 + reach)
+        centre = np.where(rng.random((count, 1)) < 0.4, nearby, self._centres(count))
+        limit = self._limits(kind, centre)
+        weight /= np.maximum((np.abs(weight) / limit).max(1, keepdims=True), 1)
+        return self._resolved(Shapes(kind, weight, centre))
+
+    def _centres(self, count: int) -> Array:
+        nodes = self.rules[1][0]
+        nodes = nodes[self.rng.choice(len(nodes), count, p=self.chance)]
+        return nodes + self.plan.spacing(nodes) * self.rng.uniform(-0.5, 0.5, nodes.shape)
+
+    def _limits(self, kind: np.ndarray, centre: Array) -> Array:
+        # A wave is the same everywhere, so the coarsest part of the rule limits it.
+        spacing = np.where(kind[:, None] == WAVE, self.plan.coarsest(), self.plan.spacing(centre))
+        return STEEPEST[kind, None] / spacing
+
+    def _resolved(self, shapes: Shapes) -> Shapes:
+        """Drop steep units that reach out of the fine panels and slip between coarser nodes."""
+        limit = STEEPEST[shapes.kind, None] / self.plan.coarsest()
+        steep = (shapes.kind != WAVE) & (np.abs(shapes.weight) > limit).any(1)
+        kind, weight, centre = map(to_tensor, shapes.select(steep))
+        masses = []
+        for x, weights in self.rules:
+            z = [w[:, None] * (xi - c[:, None]) for w, xi, c in zip(weight.T, to_tensor(x.T), centre.T, strict=True)]
+            distance = torch.where(kind[:, None] == BUMP, sum(zi**2 for zi in z), sum(z) ** 2)
+            masses.append(to_numpy(distance.clamp_(max=120).neg_().exp_() @ to_tensor(weights)))
         keep = ~steep
-        keep[steep] = (first - second).abs() < 0.01 * second
-        return keep
-
-
-def _through(weight: Array, centres: Array, sine: np.ndarray, rng: np.random.Generator) -> Units:
-    phase = np.where(sine, rng.uniform(-np.pi, np.pi, len(sine)), rng.normal(size=len(sine)) / 2)
-    bias = phase - (weight * centres).sum(1)
-    return Units(to_tensor(weight), to_tensor(bias), to_tensor(sine).bool())
+        keep[steep] = (np.abs(masses[0] - masses[1]) < 1e-3 * masses[1]) & (masses[1] > 1e-30)
+        return shapes.select(keep)

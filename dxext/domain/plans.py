@@ -1,11 +1,14 @@
 """Recipes for quadrature on [-1, 1]^d that can be refined: Gauss grids and Sobol clouds."""
 
 import functools
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 from scipy.special import roots_legendre
 from scipy.stats import qmc
 
@@ -16,6 +19,8 @@ MAX_GRID_DIM = 3
 MAX_ORDER = 256
 SPOT_ORDER = 10
 SMALLEST_PANEL = 1e-11
+GRADING_LEVELS = {1: 7, 2: 1}
+"""How many ever smaller panels lie on each side of a jump, by dimension."""
 
 
 class Panel(NamedTuple):
@@ -88,12 +93,12 @@ class Grid:
         return Grid(self.axes[:axis] + self.axes[axis + 1 :])
 
     def spacing(self, points: Array) -> Array:
-        """Return the mean distance between nodes in the panels that hold ``points``, per axis."""
+        """Return the distance between the nodes around ``points``, along each axis."""
         columns = []
         for axis, x in zip(self.axes, points.T, strict=True):
-            lower, upper, order = np.array(axis).T
-            index = np.searchsorted(upper[:-1], x)
-            columns.append(((upper - lower) / order)[index])
+            nodes, weights = axis_nodes(axis)
+            # Nodes crowd at the end of a panel, but only over a few of them.
+            columns.append(np.interp(x, nodes, 2 * maximum_filter1d(weights, 3)))
         return np.column_stack(columns)
 
     def coarsest(self) -> Array:
@@ -109,6 +114,23 @@ class Grid:
         """Return a finer grid with the same panels, whose nodes fall between these."""
         factor = 1.5 ** (1 / len(self.axes))
         return Grid(tuple(_scaled(axis, factor) for axis in self.axes))
+
+    def unseen(self, size: int) -> "Grid":
+        """Return a third grid of at least ``size`` points, finer than ``independent()``."""
+        check = self.independent()
+        return check.resized(max(size, check.size * 5 // 4))
+
+    def split(self, edges: Sequence[Array]) -> "Grid":
+        """Return a grid whose panels end at the given coordinates, and shrink towards them."""
+        axes, levels = [], GRADING_LEVELS.get(len(self.axes), 0)
+        for axis, positions in zip(self.axes, edges, strict=True):
+            graded = levels if len(positions) <= 8 else 0
+            for at in positions:
+                axis = cut(axis, at)
+            for at, level, side in itertools.product(positions, range(graded), (-1, 1)):
+                axis = cut(axis, at + side * 0.05 * 0.2**level)
+            axes.append(axis)
+        return Grid(tuple(axes))
 
     def adapted(self, size: int, residual: Array) -> "Grid":
         """Return a grid of at least ``size`` points, placed where ``residual`` varies most.
@@ -128,6 +150,9 @@ class Grid:
             for at in _around_spots(axis_nodes(check.axes[k])[0], variation):
                 axis = cut(axis, at)
             axes.append(axis)
+        # Cuts along one axis add whole rows of points, so they wait until those can be afforded.
+        if Grid(tuple(axes)).size > max(2.5 * size, self.size + 200):
+            axes = list(self.axes)
         growth = max(size / Grid(tuple(axes)).size, 1)
         shares = np.array(roughness) / sum(roughness)
         return Grid(tuple(map(_scaled, axes, growth**shares)))
@@ -138,12 +163,12 @@ def _around_spots(nodes: Array, variation: Array) -> list[float]:
     reach = 2
     variation = variation / variation.sum()
     # In a smooth residual a run holds about its share of the nodes.
-    threshold = max(0.15, 4 * (2 * reach + 1) / len(nodes))
+    threshold = max(0.2, 3 * (2 * reach + 1) / len(nodes))
     cuts = []
     while True:
         peak = int(variation.argmax())
         first, last = max(peak - reach, 0), peak + reach + 1
-        if variation[first:last].sum() < min(threshold, 0.4):
+        if variation[first:last].sum() < threshold:
             return cuts
         variation[first:last] = 0
         cuts += [float(nodes[i]) for i in (first, last) if 0 < i < len(nodes) - 1]
@@ -177,6 +202,12 @@ class Cloud:
 
     def independent(self) -> "Cloud":
         return Cloud(self.dim, self.size * 3 // 2, (*self.seed, 1))
+
+    def unseen(self, size: int) -> "Cloud":
+        return Cloud(self.dim, size, (*self.seed, 2))
+
+    def split(self, edges: Sequence[Array]) -> "Cloud":
+        return self
 
     def adapted(self, size: int, residual: Array) -> "Cloud":
         return self.resized(size)

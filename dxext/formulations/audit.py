@@ -22,7 +22,7 @@ class Audit:
         self, rows: WeakRows, geom: dde.geometry.Geometry, size: int, rng: np.random.Generator
     ) -> None:
         self.rows = rows
-        units = UnitSource(rows.plan, ACTIVATIONS, rng).any_scale(size)[0]
+        units = UnitSource(rows.plan, ACTIVATIONS, rng).any_scale(size).units(rng)
         self.critic = Shallow(geom, units)
         self.span = Span(rows.metric.on(self.critic).basis(), 1e-7)
         self.tests = rows.test.on(self.critic).basis()
@@ -33,10 +33,7 @@ class Audit:
     def dual_norm(self) -> float:
         return float(self.whitened_residuals().norm())
 
-    def error_norms(self) -> tuple[float, float]:
-        """Return the root mean square of the visible error, and Poincaré's bound on it."""
-        residuals = self.whitened_residuals()
+    def l2_bound(self) -> float:
+        """Return Poincaré's bound on the root mean square of the error that they can see."""
         values = self.span.whiten(self.tests[:, : len(self.rows.interior.x)])
-        mass = values @ values.T
-        bound = torch.linalg.eigvalsh(mass)[-1].sqrt() * residuals.norm()
-        return float((residuals @ values).norm()), float(bound)
+        return float(torch.linalg.eigvalsh(values @ values.T)[-1].sqrt()) * self.dual_norm()

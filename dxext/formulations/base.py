@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxext.domain import Box, Plan, plan_for
+from dxext.domain import Box, Plan, find_jumps, plan_for
 from dxext.formulations.conditions import Sample, Target, as_list
 from dxext.formulations.systems import Galerkin
-from dxext.jets import evaluate
+from dxext.jets import evaluate, survey
 from dxext.tensors import Array, Pointwise, require_finite, to_tensor
 from dxext.units import UnitSource
 
@@ -77,6 +77,7 @@ class Formulation(dde.data.Data):
                 f"not {num_domain!r}."
             )
         self.use(self.first_plan(num_domain))
+        self.surveyed = False
 
     def first_plan(self, size: int) -> Plan:
         return plan_for(self.box.dim, size, self.seed)
@@ -86,9 +87,14 @@ class Formulation(dde.data.Data):
         self.training = Sample.of(self.box, plan, self.bcs)
         self.validation = Sample.of(self.box, plan.independent(), self.bcs)
 
+    @property
+    def loss_scale(self) -> float:
+        """The size of the equation's loss for an error of size 1 in the lowest mode."""
+        return self.box.lowest_mode**self.order
+
     def strength(self, target: Target) -> float:
         """Return the weight that makes a condition's mean square comparable with the equation."""
-        return (self.penalty if target.on_boundary else 1.0) * self.box.lowest_mode**self.order
+        return (self.penalty if target.on_boundary else 1.0) * self.loss_scale
 
     @abc.abstractmethod
     def integrand(self, x: Tensor, u: Tensor) -> Tensor:
@@ -103,10 +109,17 @@ class Formulation(dde.data.Data):
         return to_tensor(sample.interior.weights) @ values
 
     def check(self, net: dde.nn.NN) -> int:
-        """Refuse a callback that is not finite. Return the number of loss terms."""
-        for sample in (self.validation, self.training):
-            x = to_tensor(sample.interior.x)
-            values = require_finite(evaluate(net, x, self.integrand), x, "The equation")
+        """Refuse a callback that is not finite, and fit the rules to its jumps.
+
+        Returns the number of loss terms.
+        """
+        x = to_tensor(self.validation.interior.x)
+        values = require_finite(evaluate(net, x, self.integrand), x, "The equation")
+        if not self.surveyed:
+            edges = find_jumps(self.box, lambda x: survey(net, to_tensor(x), self.integrand))
+            if any(map(len, edges)):
+                self.use(self.training.plan.split(edges))
+            self.surveyed = True
         return values.shape[1] + len(self.bcs)
 
     def condition_terms(self, sample: Sample, run: Callable[[Tensor, Pointwise], Tensor]) -> Tensor:

@@ -33,18 +33,24 @@ class Galerkin:
         self.trial, self.test, self.metric = trial, test, metric
         self.ridge = ridge
 
-    def fit(self) -> Iterate:
+    @property
+    def solves_head(self) -> bool:
+        return self.trial.offset is not None and self.test.offset is not None
+
+    def fit(self, ridge: float = 0.0) -> Iterate:
         """Set the head to its exact optimum if the residual is affine in it, and evaluate."""
         if self.trial.offset is None or self.test.offset is None:
             residual = self.trial.values()
             tested = residual if self.test is self.trial else self.test.values()
             return Iterate(residual, tested, None, residual.new_empty(0))
-        span, head, residual, tested = self._solve(self.trial.offset, self.test.offset)
+        span, head, residual, tested = self._solve(
+            max(ridge, self.ridge), self.trial.offset, self.test.offset
+        )
         self.trial.layers().set_head(head)
         return Iterate(residual, tested, span, span.ridge * head)
 
-    def _solve(self, trial_offset: Tensor, test_offset: Tensor) -> tuple[Span, Tensor, Tensor, Tensor]:
-        span = Span(self.metric.basis(), self.ridge)
+    def _solve(self, ridge: float, trial_offset: Tensor, test_offset: Tensor) -> tuple[Span, Tensor, Tensor, Tensor]:
+        span = Span(self.metric.basis(), ridge)
         # Whitening before the sum over points keeps the condition number from being squared.
         test = self.test.basis()
         white = span.whiten(test)
@@ -80,9 +86,9 @@ class LeastSquares(Galerkin):
     def __init__(self, rows: Rows, ridge: float = RIDGE) -> None:
         super().__init__(rows, rows, rows, ridge)
 
-    def _solve(self, trial_offset: Tensor, test_offset: Tensor) -> tuple[Span, Tensor, Tensor, Tensor]:
+    def _solve(self, ridge: float, trial_offset: Tensor, test_offset: Tensor) -> tuple[Span, Tensor, Tensor, Tensor]:
         basis = self.trial.basis()
-        span = Span(basis, self.ridge)
+        span = Span(basis, ridge)
         head = span.least_squares(-trial_offset)
         residual = head @ basis + trial_offset
         return span, head, residual, residual

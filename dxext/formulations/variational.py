@@ -12,7 +12,7 @@ from torch import Tensor
 from dxext.domain import Plan, plan_for
 from dxext.formulations.audit import Audit
 from dxext.formulations.base import Formulation, Objective
-from dxext.formulations.conditions import Sample, Target
+from dxext.formulations.conditions import Sample
 from dxext.formulations.flux import WeakRows, flux_of
 from dxext.tensors import Array, to_numpy
 
@@ -37,12 +37,13 @@ class Variational(Formulation):
     def interior_terms(self, values: Tensor, sample: Sample) -> Tensor:
         return self.box.volume * super().interior_terms(values, sample)
 
-    def strength(self, target: Target) -> float:
-        return self.box.volume * super().strength(target)
+    @property
+    def loss_scale(self) -> float:
+        return self.box.volume * super().loss_scale
 
     def rows(self, net: dde.nn.NN, sample: Sample, weights: Sequence[float]) -> WeakRows:
         penalties = [
-            Formulation.strength(self, target) * weight / weights[0]
+            self.strength(target) / self.box.volume * weight / weights[0]
             for target, weight in zip(sample.targets, weights[1:], strict=True)
         ]
         return WeakRows(net, self.flux, sample, penalties, by_parts=self.by_parts, seed=self.seed)

@@ -22,9 +22,8 @@ from dxext.tensors import column, to_tensor
 MAX_TANGENTS = 1024
 STEPS_PER_ASCENT = 10
 CRITIC_SHARE = 4
-import os
-ASCENT_RATE = float(os.environ.get("ASC",0.01))
-TEST_RIDGE = float(os.environ.get("TR",1e-13))
+ASCENT_RATE = 0.01
+TEST_RIDGE = 1e-13
 
 
 class WeakForm(Variational):
@@ -111,7 +110,7 @@ class Game(Audited):
 
     def widen(self, source: UnitSource, count: int) -> None:
         if isinstance(self.critic, Shallow):
-            self.critic.widen(source.any_scale(count // CRITIC_SHARE)[0])
+            self.critic.widen(source.any_scale(count // CRITIC_SHARE).units(source.rng))
 
     def _ascend(self, test: Rows, metric: Rows) -> None:
         """Solve the critic's head, and move its trunk a fixed fraction up the slope."""

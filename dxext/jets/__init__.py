@@ -1,6 +1,6 @@
 """Values, derivatives and per-point parameter Jacobians of nets. Knows no method."""
 
-from dxext.jets.rows import Integrals, PointRows, Rows, Stack, evaluate, supplier_for
+from dxext.jets.rows import Integrals, PointRows, Rows, Stack, evaluate, supplier_for, survey
 from dxext.jets.supplier import Layers
 from dxext.jets.taylor import Jet, Operator, affine_parts
 
@@ -15,4 +15,5 @@ __all__ = [
     "affine_parts",
     "evaluate",
     "supplier_for",
+    "survey",
 ]

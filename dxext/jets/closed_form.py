@@ -1,5 +1,6 @@
-"""Jets of a shallow net in closed form: ∂^α σ(w·x + b) = w^α σ^(|α|)."""
+"""Jets of a shallow net in closed form. For a wave or a front, ∂^α σ(w·x + b) = w^α σ^(|α|)."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 
@@ -24,27 +25,38 @@ class ClosedForm(Supplier):
 
     @torch.no_grad()
     def derivatives(self, x: Tensor, names: Iterable[Index]) -> dict[Index, Tensor]:
-        head = self.net.head_weight
-        groups = _by_order(names)
+        groups, ridges = _by_order(names), len(self.net.bias)
+        head, bump_head = self.net.head_weight[:, :ridges], self.net.head_weight[:, ridges:]
         mixes = {k: self._powers(group).T[:, None] * head for k, group in groups.items()}
         out = {k: x.new_empty(len(group), len(head), len(x)) for k, group in groups.items()}
-        for points, _, table in self._tables(x, max(groups)):
+        for points, unit in self._chunks(x, ridges):
+            table = self._table(unit, max(groups))
             for k, mix in mixes.items():
                 out[k][:, :, points] = mix @ table[k]
-        if 0 in out:
-            out[0] += self.net.head_bias[:, None]
-        return {name: out[k][i] for k, group in groups.items() for i, name in enumerate(group)}
+        jet = {name: out[k][i] for k, group in groups.items() for i, name in enumerate(group)}
+        for points, bumps in self._bumps(x):
+            for name, values in jet.items():
+                values[:, points] += bump_head @ bumps.derivative(name)
+        if () in jet:
+            jet[()] += self.net.head_bias[:, None]
+        return jet
 
     @torch.no_grad()
     def basis(self, x: Tensor, operator: Operator) -> Tensor:
-        groups, coefficients, count = _split(operator)
+        (groups, coefficients, count), ridges = _split(operator), len(self.net.bias)
         powers = {k: self._powers(group) for k, group in groups.items()}
         out = x.new_empty(self.net.width + 1, count, len(x))
         out[-1] = operator.terms.get((), 0.0)
-        for points, _, table in self._tables(x, max(groups), count):
-            out[:-1, :, points] = _sum_of_products(
+        for points, unit in self._chunks(x, ridges * count):
+            table = self._table(unit, max(groups))
+            out[:ridges, :, points] = _sum_of_products(
                 (_mix(powers[k], coefficients[k][:, :, points]), table[k][:, None]) for k in groups
             )
+        for points, bumps in self._bumps(x):
+            polynomial = _sum_of_products(
+                (bumps.polynomial(name)[:, None], c[:, points]) for name, c in operator.terms.items()
+            )
+            torch.mul(polynomial, bumps.values[:, None], out=out[ridges:-1, :, points])
         return out.flatten(1)
 
     @torch.no_grad()
@@ -55,7 +67,8 @@ class ClosedForm(Supplier):
         slopes = {k: self._slopes(g) * head[:width, None, None] for k, g in groups.items() if k}
         out = x.new_empty(width * (dim + 1), count, len(x))
         by_weight = out[: width * dim].view(width, dim, count, len(x))
-        for points, unit, table in self._tables(x, max(groups) + 1, count * 2):
+        for points, unit in self._chunks(x, 2 * width * count):
+            table = self._table(unit, max(groups) + 1)
             local = {k: c[:, :, points] for k, c in coefficients.items()}
             by_bias = _sum_of_products(
                 (_mix(powers[k], local[k]), table[k + 1][:, None]) for k in groups
@@ -82,20 +95,51 @@ class ClosedForm(Supplier):
                 out[:, axis, column] += rest[:, i] / self.net.unit.reach[axis]
         return out
 
-    def _tables(
-        self, x: Tensor, order: int, load: int = 1
-    ) -> Iterator[tuple[slice, Tensor, list[Tensor]]]:
-        """Yield, chunk by chunk, the unit coordinates and σ with its first ``order`` derivatives."""
-        net = self.net
-        step = max((GPU_CHUNK if x.is_cuda else CPU_CHUNK) // (net.width * load), 64)
-        unit = net.unit(x).T.contiguous()
+    def _chunks(self, x: Tensor, per_point: int) -> Iterator[tuple[slice, Tensor]]:
+        """Yield slices of the points with their unit coordinates, as (d, n)."""
+        step = max((GPU_CHUNK if x.is_cuda else CPU_CHUNK) // max(per_point, 1), 64)
+        unit = self.net.unit(x).T.contiguous()
         for start in range(0, len(x), step):
-            points = slice(start, start + step)
-            z = torch.addmm(net.bias[:, None], net.weight, unit[:, points])
-            table = z.new_empty(order + 1, *z.shape)
-            _sine_table(z[: net.sines], table[:, : net.sines])
-            _tanh_table(z[net.sines :], table[:, net.sines :])
-            yield points, unit[:, points], list(table)
+            yield slice(start, start + step), unit[:, start : start + step]
+
+    def _table(self, unit: Tensor, order: int) -> Tensor:
+        """Return σ and its first ``order`` derivatives, for each wave and front at each point."""
+        net = self.net
+        z = torch.addmm(net.bias[:, None], net.weight, unit)
+        table = z.new_empty(order + 1, *z.shape)
+        _sine_table(z[: net.waves], table[:, : net.waves])
+        _tanh_table(z[net.waves :], table[:, net.waves :])
+        return table
+
+    def _bumps(self, x: Tensor) -> Iterator[tuple[slice, "_Bumps"]]:
+        if count := len(self.net.bump_weight):
+            for points, unit in self._chunks(x, count):
+                yield points, _Bumps(self.net, unit)
+
+
+class _Bumps:
+    """Gaussians at some points. Their derivatives are Hermite polynomials times their values."""
+
+    def __init__(self, net: Shallow, unit: Tensor) -> None:
+        weight, shift = net.bump_weight.T[:, :, None], net.bump_shift.T[:, :, None]
+        z = torch.addcmul(shift, weight, unit[:, None])
+        # Far tails would underflow into subnormal numbers, which slow every later product.
+        self.values = _sum_of_products(zip(z, z, strict=True)).clamp_(max=120).neg_().exp_()
+        per_x = weight / net.unit.reach[:, None, None]
+        self.slope, self.bend = z.mul_(-2 * per_x), -2 * per_x**2
+
+    def polynomial(self, name: Index) -> Tensor:
+        factors = [self._hermite(axis, name.count(axis)) for axis in dict.fromkeys(name)]
+        return functools.reduce(torch.mul, factors or [self.values.new_ones(1, 1).expand_as(self.values)])
+
+    def derivative(self, name: Index) -> Tensor:
+        return self.values * self.polynomial(name) if name else self.values
+
+    def _hermite(self, axis: int, order: int) -> Tensor:
+        before, present = torch.ones_like(self.bend[axis]), self.slope[axis]
+        for k in range(1, order):
+            before, present = present, torch.addcmul(k * self.bend[axis] * before, self.slope[axis], present)
+        return present
 
 
 def _sine_table(z: Tensor, out: Tensor) -> None:

@@ -13,7 +13,7 @@ from dxext.jets.supplier import Layers, Supplier
 from dxext.jets.taylor import Operator, affine_parts, linearise, run
 from dxext.jets.traced import Traced
 from dxext.nets import Shallow
-from dxext.tensors import Pointwise
+from dxext.tensors import Array, Pointwise, to_numpy
 
 PULLBACK_ENTRIES = 2**21
 
@@ -31,6 +31,13 @@ def _on_raw_output(net: dde.nn.NN, fn: Pointwise) -> Pointwise:
 def evaluate(net: dde.nn.NN, x: Tensor, fn: Pointwise) -> Tensor:
     """Return ``fn(x, net(x))`` without a graph, in memory that does not grow with the net."""
     return run(_on_raw_output(net, fn), x, supplier_for(net).level(x)).T
+
+
+def survey(net: dde.nn.NN, x: Tensor, fn: Pointwise) -> Array:
+    """Return ``fn`` on one fixed jet, so that only its sources and coefficients vary with x."""
+    outputs = len(supplier_for(net).derivatives(x[:1], [()])[()])
+    values = run(fn, x, lambda k: x.new_full((len(x), outputs, x.shape[1] ** k), 0.7 / (k + 1)))
+    return to_numpy(values.sum(0))
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:

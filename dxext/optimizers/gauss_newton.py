@@ -8,9 +8,7 @@ from torch import Tensor
 from dxext.formulations.systems import Galerkin, Iterate
 from dxext.linalg import Metric
 
-import os
-FIRST_DAMPING = float(os.environ.get("D0",1e-3))
-GEO=int(os.environ.get("GEO",1))
+FIRST_DAMPING = 1e-3
 LEAST_DAMPING = 1e-15
 TRIALS = 10
 PROBE = 0.1
@@ -22,8 +20,9 @@ class GaussNewton(torch.optim.Optimizer):
 
     def __init__(self) -> None:
         # The base constructor imports torch's compiler, which takes longer than many a solve.
-        self.damping = FIRST_DAMPING
+        self.damping, self.ridge = FIRST_DAMPING, 0.0
         self.system: Galerkin | None = None
+        self.at: Iterate | None = None
 
     def state_dict(self) -> dict[str, float]:
         return {"damping": self.damping}
@@ -31,33 +30,36 @@ class GaussNewton(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, float]) -> None:
         self.damping = state_dict.get("damping", FIRST_DAMPING)
 
-    def start(self, system: Galerkin) -> Iterate:
+    def start(self, system: Galerkin) -> None:
         """Take up ``system`` at the net's present trunk, and solve its head."""
-        # Let go of the old factors first: they can be as large as the new ones.
+        self.forget()
+        self.system, self.at = system, system.fit(self.ridge)
+
+    def forget(self) -> None:
+        """Let go of the present system, whose factors can be as large as those of the next."""
         self.system = self.at = None
-        self.system, self.at = system, system.fit()
-        return self.at
 
     def refuse(self) -> None:
         """Forget a step that validation has undone, and make the next one more cautious."""
-        self.system = None
+        self.forget()
         self.damping = min(self.damping * 30, 1.0)
 
     def descend(self, system: Galerkin) -> bool:
         """Take one step. Return False, with the weights unchanged, if none lowers the merit."""
         if system is not self.system:
             self.start(system)
+        assert self.at is not None
         local = _Local(system, self.at)
         damping, boost = self.damping, 3.0
         for _ in range(TRIALS):
             if local.metric.damp(damping):
                 step, predicted = local.step()
                 local.move(step)
-                trial = system.fit()
+                trial = system.fit(self.ridge)
                 gain = system.decrease(self.at, trial)
                 if gain > 0 and predicted > 0:
                     factor = max(0.2, 1 - (2 * gain / predicted - 1) ** 3)
-                    self.damping = max(damping * factor, LEAST_DAMPING)
+                    self.damping = min(max(damping * factor, LEAST_DAMPING), 1.0)
                     self.at = trial
                     return True
             damping, boost = damping * boost, boost * 1.5
@@ -104,7 +106,6 @@ class _Local:
         """Return the step, bent along the valley, and the fall in merit that the model predicts."""
         velocity = -self.metric.solve(self.gradient)
         predicted = -float(self.gradient @ velocity) - self.metric.norm_squared(velocity) / 2
-        if not GEO: return velocity, predicted
         jacobian = self.metric.blocks[0]
         self.move(PROBE * velocity)
         curvature = ((self.rows.values() - self.values) / PROBE - velocity @ jacobian) * (2 / PROBE)

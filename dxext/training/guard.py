@@ -31,17 +31,23 @@ class Guard:
         trained = list(transform.parameters()) if isinstance(transform, torch.nn.Module) else []
         self.volatile = bool(variables or trained)
         self.best, self._kept = math.inf, self._weights()
-        self.validate()
+        self.first = self.validate()
 
     @property
     def points(self) -> int:
         return self.data.training.plan.size
+
+    @property
+    def progress(self) -> float:
+        """The best score as a fraction of the first."""
+        return self.best / self.first if self.first else 0.0
 
     def validate(self) -> float:
         """Return the score of the present weights, and keep them if it is the best."""
         if self.volatile:
             self.objective = self.bind()
         score = self.objective.score()
+        self.at_best = score <= self.best
         if score < self.best:
             self.best, self._kept = score, self._weights()
         return score
@@ -49,6 +55,7 @@ class Guard:
     def restore(self) -> None:
         """Return to the best weights."""
         self._load(self._kept)
+        self.at_best = True
 
     def refine(self, size: int) -> None:
         """Move to rules of at least ``size`` points, placed where the present residual needs them."""
@@ -60,6 +67,7 @@ class Guard:
         self.restore()
         self.best = self.objective.score()
         self._load(present)
+        self.at_best = False
 
     def _weights(self) -> Weights:
         variables = [variable.detach().clone() for variable in self.variables]

@@ -23,6 +23,9 @@ class Schedule(abc.ABC):
     def turn(self, most_steps: int, seconds_left: float) -> int:
         """Train, and return the number of steps taken."""
 
+    def finish(self) -> None:  # noqa: B027
+        """Validate what has not been yet."""
+
 
 class FirstOrder(Schedule):
     """Any torch optimiser on the stock losses, validated every ``VALIDATE_EVERY`` steps."""
@@ -37,10 +40,20 @@ class FirstOrder(Schedule):
         state.set_data_train(*self.model.data.train_next_batch(self.model.batch_size))
         steps = self._descend(most_steps, (state.X_train, state.y_train, state.train_aux_vars))
         self.unvalidated += steps
+        self.guard.at_best = False
         if self.unvalidated >= VALIDATE_EVERY or self.ended:
             self.unvalidated = 0
             self._validate()
         return steps
+
+    def finish(self) -> None:
+        self._score()
+
+    def _score(self) -> float:
+        score = self.guard.validate()
+        if not math.isfinite(score):
+            raise FloatingPointError("The loss became NaN or infinite.")
+        return score
 
     def _descend(self, most_steps: int, batch: tuple) -> int:
         self.guard.objective.before_gradient_steps(1)
@@ -52,10 +65,8 @@ class FirstOrder(Schedule):
 
     def _validate(self) -> None:
         guard = self.guard
-        score, loss = guard.validate(), self._loss()
-        if not math.isfinite(score + loss):
-            raise FloatingPointError("The loss became NaN or infinite.")
-        if score == guard.best:
+        score, loss = self._score(), self._loss()
+        if guard.at_best:
             self.loss_at_best = loss
         elif score > 1.5 * guard.best and loss < self.loss_at_best:
             self._on_overfit()

@@ -1,0 +1,46 @@
+"""True errors of a run, measured after it has ended so that they cost it nothing."""
+
+import copy
+import time
+from collections.abc import Callable
+
+import deepxde as dde
+import numpy as np
+
+from dxext.domain import Box
+from dxext.tensors import Array
+
+FRESH_POINTS = 20_000
+
+
+def fresh_points(geom: dde.geometry.Geometry, count: int = FRESH_POINTS) -> Array:
+    return Box.of(geom).random_points(count, np.random.default_rng(20_240_229))
+
+
+def relative_l2(values: Array, exact: Array) -> float:
+    return float(np.linalg.norm(values - exact) / np.linalg.norm(exact))
+
+
+class Snapshots(dde.callbacks.Callback):
+    """Copies the weights at times about 10% apart. The clock starts when it is made."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.start = time.perf_counter()
+        self.taken: list[tuple[float, dict]] = []
+
+    def on_epoch_end(self) -> None:
+        now, guard = time.perf_counter() - self.start, getattr(self.model, "guard", None)
+        due = not self.taken or now > 1.1 * self.taken[-1][0]
+        # Of our runs, record what stopping now would return: the best weights, not the latest.
+        if due and (guard is None or guard.at_best):
+            self.taken.append((now, copy.deepcopy(self.model.net.state_dict())))
+
+    def history(self, error: Callable[[dde.Model], float]) -> list[tuple[float, float]]:
+        """Return (seconds, ``error(model)``) for each copy, and leave the model as it was."""
+        final, pairs = copy.deepcopy(self.model.net.state_dict()), []
+        for seconds, state in self.taken:
+            self.model.net.load_state_dict(state)
+            pairs.append((seconds, error(self.model)))
+        self.model.net.load_state_dict(final)
+        return pairs

@@ -1,0 +1,112 @@
+"""The schedule of Gauss-Newton for a shallow net that may widen."""
+
+import math
+import time
+
+import numpy as np
+
+from dxext.optimizers.gauss_newton import GaussNewton
+from dxext.optimizers.growth import Breeder
+from dxext.training.guard import Guard
+from dxext.training.stepping import Stepping, gain
+from dxext.units import UnitSource
+
+MAX_BASIS_ENTRIES = 2.4e7
+"""Units times points. It keeps the peak memory of every method under 2 GB."""
+POINTS_PER_PARAMETER = 3
+POINTS_PER_UNIT = 4.0
+STEPPED = 300
+MOST_STEPPED = 1500
+"""A net is stepped up to the first size, and up to the second while that pays tenfold."""
+NARROW = 300
+
+
+class Growing(Stepping):
+    """Steps while that gains briskly, then widens the net and its rules.
+
+    A wide net only has its head solved. For a smooth function a new unit is worth about as much
+    as a trained weight, and one solve costs less than the dozens of steps that training takes.
+    """
+
+    def __init__(self, optimizer: GaussNewton, guard: Guard) -> None:
+        super().__init__(optimizer, guard)
+        self.rng = np.random.default_rng([guard.data.seed, 1])
+        self.breeder = Breeder(self.net)
+        self.linear = guard.objective.system.solves_head
+        self.most_stepped: float = STEPPED if self.linear else MOST_STEPPED
+        self.points_per_unit = POINTS_PER_UNIT
+        self.idle_widenings = 0
+        self.widening_seconds = 0.0
+
+    def turn(self, most_steps: int, seconds_left: float) -> int:
+        if not self.scores:
+            self.settle()
+        elif self._steps_pay():
+            self.step()
+        else:
+            self._widen(seconds_left)
+        if self.guard.progress <= 1e-15:
+            self.ended = "stalled"
+        return 1
+
+    def _steps_pay(self) -> bool:
+        if self.stuck or self.refusals >= 2 or self.parameters() > self.most_stepped:
+            return False
+        if self.linear:
+            return self.recent_gain(2) > 0.15 + self.parameters() / 1000
+        return self.recent_gain(8) > 0.05
+
+    def _factor(self, seconds_left: float) -> float | None:
+        """Return how much to widen by, or end the schedule if there is no room or no time."""
+        width = self.net.width
+        # A solve costs the cube of the width, since the points keep pace with it.
+        by_time = (0.7 * max(seconds_left, 0) / max(self.widening_seconds, 1e-3)) ** (1 / 3)
+        by_room = min(
+            (MAX_BASIS_ENTRIES / self.points_per_unit) ** 0.5 / width,
+            MAX_BASIS_ENTRIES / self.guard.points / width,
+            math.inf if self.linear else MOST_STEPPED / self.parameters(),
+        )
+        # A narrow net is cheap, and more rounds let its units find the solution's scales.
+        factor = min(1.5 if width < NARROW else 2, by_time, by_room)
+        if factor >= 1.15:
+            return factor
+        self.ended = "time" if by_time < by_room else "stalled"
+        return None
+
+    def _widen(self, seconds_left: float) -> None:
+        guard, net, start = self.guard, self.net, time.perf_counter()
+        if (factor := self._factor(seconds_left)) is None:
+            return
+        parameters = factor * self.parameters()
+        if gain(self.scores[0], self.scores[-1]) > math.log(10) and parameters < MOST_STEPPED:
+            self.most_stepped = max(self.most_stepped, 1.05 * parameters)
+        to_step = POINTS_PER_PARAMETER * min(parameters, self.most_stepped)
+        self.optimizer.forget()
+        guard.refine(math.ceil(max(self.points_per_unit * factor * net.width, to_step)))
+        objective, before = guard.objective, guard.best
+        # Cuts may have added points beyond those asked for.
+        width = min(factor * net.width, MAX_BASIS_ENTRIES / guard.points)
+        count = max(round(width) - net.width, 8)
+        at = objective.system.fit(self.optimizer.ridge)
+        plan = guard.data.training.plan
+        source = UnitSource(plan, net.activations, self.rng, objective.residual_map())
+        self.breeder.widen(objective.system, at, source, count)
+        del at
+        objective.widen(source, count)
+        score = self.settle()
+        self.widening_seconds = time.perf_counter() - start
+        if self.linear:
+            self._judge(before, score)
+
+    def _judge(self, before: float, score: float) -> None:
+        """Add points if a wider net did worse, and stop once width no longer helps."""
+        guard = self.guard
+        if not score < 1.5 * before:
+            self.points_per_unit *= 1.3
+            self.stuck = True
+        # Until a net can see the solution's scale, or outgrows its trained units, it gains little.
+        telling = guard.progress < (1e-2 if self.net.width > NARROW else 1e-12)
+        idle = telling and gain(before, guard.best) < 0.2
+        self.idle_widenings = self.idle_widenings + 1 if idle else 0
+        if self.idle_widenings >= (1 if guard.progress < 1e-13 else 2):
+            self.ended = "stalled"

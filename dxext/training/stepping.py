@@ -1,0 +1,89 @@
+"""The schedule of Gauss-Newton for a net of fixed size."""
+
+import logging
+import math
+
+from dxext.formulations.base import MAX_POINTS
+from dxext.optimizers.gauss_newton import GaussNewton
+from dxext.training.guard import Guard
+from dxext.training.schedules import Schedule
+
+MAX_ENTRIES = 5e7
+"""The largest Jacobian, in numbers, that added points may lead to."""
+RIDGE_PER_RESIDUAL = 1e-4
+"""A head that cancels to more digits than the residual has yet fallen only fits the rule."""
+PATIENCE = 20
+LEAST_GAIN = 0.002
+
+log = logging.getLogger("dxext")
+
+
+def gain(before: float, after: float) -> float:
+    """Return the fall of a score's logarithm."""
+    return math.log(before / after) if after > 0 else 0.0
+
+
+class Stepping(Schedule):
+    """Validates each step, undoes the bad ones, and adds points when the two rules disagree."""
+
+    def __init__(self, optimizer: GaussNewton, guard: Guard) -> None:
+        self.optimizer, self.guard, self.net = optimizer, guard, guard.net
+        self.scores: list[float] = []
+        self.refusals = 0
+        self.stuck = False
+
+    def turn(self, most_steps: int, seconds_left: float) -> int:
+        if not self.scores:
+            self.settle()
+            return 1
+        self.step()
+        slow = self.stuck or self.recent_gain(PATIENCE) < LEAST_GAIN
+        size = 2 * self.guard.points
+        affordable = size <= min(MAX_POINTS, MAX_ENTRIES / self.parameters())
+        if affordable and (self.refusals >= 2 or (slow and not self.guard.at_best)):
+            self.guard.refine(size)
+            self.settle()
+        elif slow:
+            self.ended = "stalled"
+        return 1
+
+    def parameters(self) -> int:
+        return self.net.num_trainable_parameters()
+
+    def recent_gain(self, steps: int) -> float:
+        """Return the mean gain of the best score over the last ``steps`` steps."""
+        if len(self.scores) <= steps:
+            return math.inf
+        return gain(self.scores[-steps - 1], self.scores[-1]) / steps
+
+    def settle(self) -> float:
+        """Solve the head for the present trunk and rules, and return the score."""
+        self._relax_ridge()
+        self.optimizer.start(self.guard.objective.system_for(trunk=False))
+        score = self._validate()
+        self.scores, self.refusals, self.stuck = [self.guard.best], 0, False
+        return score
+
+    def step(self) -> None:
+        guard = self.guard
+        if guard.progress * RIDGE_PER_RESIDUAL < self.optimizer.ridge / 10:
+            self._relax_ridge()
+        self.stuck = not self.optimizer.descend(guard.objective.system_for(trunk=True))
+        if not self._validate() <= 2 * guard.best:
+            guard.restore()
+            self.optimizer.refuse()
+            self.refusals += 1
+        self.scores.append(guard.best)
+
+    def _relax_ridge(self) -> None:
+        self.optimizer.ridge = RIDGE_PER_RESIDUAL * self.guard.progress
+        self.optimizer.forget()
+
+    def _validate(self) -> float:
+        guard = self.guard
+        score = guard.validate()
+        log.debug(
+            "%d parameters, %d points: score %.2e, best %.2e",
+            *(self.parameters(), guard.points, score, guard.best),
+        )
+        return score
