@@ -73,7 +73,11 @@ class Settings:
         for name in ("width", "depth", "points"):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
-        if self.device and torch.device(self.device).type == "cuda" and not torch.cuda.is_available():
+        if (
+            self.device
+            and torch.device(self.device).type == "cuda"
+            and not torch.cuda.is_available()
+        ):
             raise ValueError(f"device is {self.device!r}, but torch finds no CUDA device.")
 
     @property
@@ -119,8 +123,10 @@ class Settings:
         return AdversarialModel(data, net, critic)
 
 
-def fit(model: Model, settings: Settings, estimate: Callable[[], float], weight: float) -> tuple[float, str]:
-    """Train within the budget, each loss term times ``weight``. Return the estimate and the status."""
+def fit(
+    model: Model, settings: Settings, estimate: Callable[[], float], weight: float
+) -> tuple[float, str]:
+    """Train in the budget, each loss term times ``weight``. Return the estimate and the status."""
     watch = _Tolerance(settings.tol, estimate)
     callbacks = [watch, *settings.callbacks, *([_Progress(settings)] if settings.progress else [])]
     stages = settings.optimizer.split("+")
@@ -129,7 +135,9 @@ def fit(model: Model, settings: Settings, estimate: Callable[[], float], weight:
         left = 0.97 * settings.seconds - settings.elapsed - ESTIMATE_SECONDS
         seconds = max(left, 1e-3) * (1 if i == len(stages) - 1 else ADAM_SHARE)
         adam = optimizer == "adam"
-        model.compile(optimizer, 1e-3 if adam else None, loss_weights=weights, grow=settings.grows, verbose=0)
+        model.compile(
+            optimizer, 1e-3 if adam else None, loss_weights=weights, grow=settings.grows, verbose=0
+        )
         model.train(seconds=seconds, callbacks=callbacks, display_every=0, verbose=0)
         if model.status in ("stopped", "interrupted"):
             break

@@ -101,7 +101,9 @@ class Metric:
         return torch.linalg.solve_triangular(self.factor.T, half, upper=True)[:, 0]
 
 
-def greedy_choice(gram: Tensor, gradient: Tensor, floor: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def greedy_choice(
+    gram: Tensor, gradient: Tensor, floor: Tensor, count: int
+) -> tuple[Tensor, Tensor]:
     """Choose ``count`` directions, each of which lowers a quadratic most, given those before it.
 
     ``gram`` and ``gradient`` define the quadratic, and ``floor`` is added to its diagonal.

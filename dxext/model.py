@@ -14,9 +14,9 @@ from dxext.jets import evaluate
 from dxext.optimizers.gauss_newton import GaussNewton
 from dxext.tensors import Array, on_device, to_numpy, to_tensor
 from dxext.training.growing import Growing
-from dxext.training.stepping import Stepping
 from dxext.training.guard import Guard
 from dxext.training.schedules import FirstOrder, QuasiNewton, Schedule
+from dxext.training.stepping import Stepping
 
 PREDICT_CHUNK = 2**16
 

@@ -29,7 +29,9 @@ def finish(figure: Figure, path: str | PathLike[str] | None) -> Figure:
 def central_slice(box: Box) -> tuple[list[Array], Array]:
     """Return the ticks of the first two axes, and the grid on them through the box's centre."""
     shown = min(box.dim, 2)
-    ticks = [np.linspace(box.lower[i], box.upper[i], {1: 1001, 2: 121}[shown]) for i in range(shown)]
+    ticks = [
+        np.linspace(box.lower[i], box.upper[i], {1: 1001, 2: 121}[shown]) for i in range(shown)
+    ]
     grids = np.meshgrid(*ticks)
     x = np.tile(box.centre, (grids[0].size, 1))
     x[:, :shown] = np.column_stack([grid.ravel() for grid in grids])

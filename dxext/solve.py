@@ -32,7 +32,7 @@ def solve(
     """Solve ``problem``, choosing the net, the points and the scaling.
 
     Args:
-        problem: A ``Poisson``, or any object with ``geom``, ``bcs``, ``pde``, ``energy`` and ``form``.
+        problem: A ``Poisson``, or an object with ``geom``, ``bcs``, ``pde``, ``energy``, ``form``.
         method: "pinn", "drm" (Deep Ritz) or "wan" (weak adversarial network).
         tol: Stop once the estimated relative L2 error is within this. 0 means as accurate as the
             time allows.
@@ -71,11 +71,15 @@ def solve(
         net, size = settings.net(geom), rough_size(problem, box, sample)
         net.apply_output_transform(Amplitude(size, ForcedBoundary(geom) if forced else None))
         kind, callback = FORMULATIONS[method]
-        data = kind(geom, getattr(problem, callback), walls + measured, **settings.rule_options(net))
+        data = kind(
+            geom, getattr(problem, callback), walls + measured, **settings.rule_options(net)
+        )
         model = settings.model(data, net)
         judge = WeakForm(geom, problem.form, walls, num_domain=1, seed=seed)
         weight = 1 / (size**2 * data.loss_scale)
-        error, status = fit(model, settings, lambda: estimate_error(judge, net, data.training.plan), weight)
+        error, status = fit(
+            model, settings, lambda: estimate_error(judge, net, data.training.plan), weight
+        )
     return Solution(model, error, status, settings.elapsed)
 
 

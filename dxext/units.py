@@ -126,7 +126,10 @@ class UnitSource:
         kind, weight, centre = map(to_tensor, shapes.select(steep))
         masses = []
         for x, weights in self.rules:
-            z = [w[:, None] * (xi - c[:, None]) for w, xi, c in zip(weight.T, to_tensor(x.T), centre.T, strict=True)]
+            z = [
+                w[:, None] * (xi - c[:, None])
+                for w, xi, c in zip(weight.T, to_tensor(x.T), centre.T, strict=True)
+            ]
             distance = torch.where(kind[:, None] == BUMP, sum(zi**2 for zi in z), sum(z) ** 2)
             masses.append(to_numpy(distance.clamp_(max=120).neg_().exp_() @ to_tensor(weights)))
         keep = ~steep

@@ -54,6 +54,8 @@ class Formulation(dde.data.Data):
 
     order: int
     """The loss scales like the operator to this power, and so do the conditions' weights."""
+    penalty = 3.0
+    """The weight of a Dirichlet condition, in units of ``loss_scale``."""
 
     def __init__(
         self,
@@ -61,12 +63,13 @@ class Formulation(dde.data.Data):
         bcs: Any = (),
         *,
         num_domain: int | None = None,
-        penalty: float = 100.0,
+        penalty: float | None = None,
         solution: Callable[[Array], Array] | None = None,
         seed: int | None = None,
     ) -> None:
         self.geom, self.box, self.bcs = geom, Box.of(geom), as_list(bcs)
-        self.penalty, self.soln = penalty, solution
+        self.penalty = self.penalty if penalty is None else penalty
+        self.soln = solution
         # Following NumPy's global state lets dde.config.set_random_seed fix a run.
         self.seed = int(np.random.randint(2**31)) if seed is None else seed  # noqa: NPY002
         if num_domain is None:
@@ -143,12 +146,24 @@ class Formulation(dde.data.Data):
         return [*interior, *self.condition_terms(sample, lambda x, fn: fn(x, model.net(x)))]
 
     def losses_train(
-        self, targets: Any, outputs: Tensor, loss_fn: Any, inputs: Tensor, model: Any, aux: Any = None
+        self,
+        targets: Any,
+        outputs: Tensor,
+        loss_fn: Any,
+        inputs: Tensor,
+        model: Any,
+        aux: Any = None,
     ) -> list[Tensor]:
         return self._losses(self.training, inputs, outputs, model)
 
     def losses_test(
-        self, targets: Any, outputs: Tensor, loss_fn: Any, inputs: Tensor, model: Any, aux: Any = None
+        self,
+        targets: Any,
+        outputs: Tensor,
+        loss_fn: Any,
+        inputs: Tensor,
+        model: Any,
+        aux: Any = None,
     ) -> list[Tensor]:
         return self._losses(self.validation, inputs, outputs, model)
 

@@ -17,7 +17,7 @@ from dxext.tensors import Pointwise, to_tensor
 Form = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 PLAIN_RIDGE = 1e-9
-"""Without integration by parts the summands stay large at the solution, and so does their rounding."""
+"""Unless integrated by parts, the summands stay large at the solution, and so does rounding."""
 
 
 def flux_of(form: Form) -> Pointwise:

@@ -27,6 +27,9 @@ class DeepRitz(Variational):
         seed: Fixes the points. By default it is drawn from NumPy's global generator.
     """
 
+    # Under Adam and L-BFGS the penalised energy has its minimum off the solution by 1/penalty.
+    penalty = 30.0
+
     def __init__(
         self, geom: dde.geometry.Geometry, energy: Pointwise, bcs: Any = (), **options: Any
     ) -> None:

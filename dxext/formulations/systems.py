@@ -49,7 +49,9 @@ class Galerkin:
         self.trial.layers().set_head(head)
         return Iterate(residual, tested, span, span.ridge * head)
 
-    def _solve(self, ridge: float, trial_offset: Tensor, test_offset: Tensor) -> tuple[Span, Tensor, Tensor, Tensor]:
+    def _solve(
+        self, ridge: float, trial_offset: Tensor, test_offset: Tensor
+    ) -> tuple[Span, Tensor, Tensor, Tensor]:
         span = Span(self.metric.basis(), ridge)
         # Whitening before the sum over points keeps the condition number from being squared.
         test = self.test.basis()
@@ -86,7 +88,9 @@ class LeastSquares(Galerkin):
     def __init__(self, rows: Rows, ridge: float = RIDGE) -> None:
         super().__init__(rows, rows, rows, ridge)
 
-    def _solve(self, ridge: float, trial_offset: Tensor, test_offset: Tensor) -> tuple[Span, Tensor, Tensor, Tensor]:
+    def _solve(
+        self, ridge: float, trial_offset: Tensor, test_offset: Tensor
+    ) -> tuple[Span, Tensor, Tensor, Tensor]:
         basis = self.trial.basis()
         span = Span(basis, ridge)
         head = span.least_squares(-trial_offset)

@@ -16,8 +16,8 @@ from dxext.formulations.variational import Audited, Variational
 from dxext.jets import Integrals, Rows, evaluate
 from dxext.linalg import Span
 from dxext.nets import Shallow
-from dxext.units import UnitSource
 from dxext.tensors import column, to_tensor
+from dxext.units import UnitSource
 
 MAX_TANGENTS = 1024
 STEPS_PER_ASCENT = 10

@@ -54,7 +54,8 @@ class ClosedForm(Supplier):
             )
         for points, bumps in self._bumps(x):
             polynomial = _sum_of_products(
-                (bumps.polynomial(name)[:, None], c[:, points]) for name, c in operator.terms.items()
+                (bumps.polynomial(name)[:, None], c[:, points])
+                for name, c in operator.terms.items()
             )
             torch.mul(polynomial, bumps.values[:, None], out=out[ridges:-1, :, points])
         return out.flatten(1)
@@ -130,7 +131,9 @@ class _Bumps:
 
     def polynomial(self, name: Index) -> Tensor:
         factors = [self._hermite(axis, name.count(axis)) for axis in dict.fromkeys(name)]
-        return functools.reduce(torch.mul, factors or [self.values.new_ones(1, 1).expand_as(self.values)])
+        return functools.reduce(
+            torch.mul, factors or [self.values.new_ones(1, 1).expand_as(self.values)]
+        )
 
     def derivative(self, name: Index) -> Tensor:
         return self.values * self.polynomial(name) if name else self.values
@@ -138,7 +141,10 @@ class _Bumps:
     def _hermite(self, axis: int, order: int) -> Tensor:
         before, present = torch.ones_like(self.bend[axis]), self.slope[axis]
         for k in range(1, order):
-            before, present = present, torch.addcmul(k * self.bend[axis] * before, self.slope[axis], present)
+            before, present = (
+                present,
+                torch.addcmul(k * self.bend[axis] * before, self.slope[axis], present),
+            )
         return present
 
 

@@ -29,7 +29,9 @@ class Layers:
 
     @torch.no_grad()
     def set_trunk(self, values: Tensor) -> None:
-        for p, part in zip(self.hidden, values.split([p.numel() for p in self.hidden]), strict=True):
+        for p, part in zip(
+            self.hidden, values.split([p.numel() for p in self.hidden]), strict=True
+        ):
             p.copy_(part.view_as(p))
 
     @torch.no_grad()

@@ -60,11 +60,16 @@ def train_stock(
     start, layout = time.perf_counter(), "{desc:5} {bar:30} {n:5.1f} of {total:.3g} s"
     bar = tqdm(desc="stock", total=seconds, bar_format=layout, mininterval=1, disable=not progress)
     with bar, _tuned_lbfgs():
-        for name, rate, share, boost in (("adam", 1e-3, ADAM_SHARE, 1), ("L-BFGS", None, 1, LOSS_BOOST)):
+        for name, rate, share, boost in (
+            ("adam", 1e-3, ADAM_SHARE, 1),
+            ("L-BFGS", None, 1, LOSS_BOOST),
+        ):
             scaled = [boost * weight for weight in weights]
             model.compile(name, lr=rate, loss_weights=scaled, verbose=0, **options)
             stop = Deadline(start + share * seconds, bar)
-            model.train(iterations=10**9, display_every=10**9, callbacks=[stop, *callbacks], verbose=0)
+            model.train(
+                iterations=10**9, display_every=10**9, callbacks=[stop, *callbacks], verbose=0
+            )
 
 
 def solve_stock(
@@ -80,7 +85,9 @@ def solve_stock(
 ) -> dde.Model:
     """Solve a problem with u = 0 on the whole boundary."""
     if problem.bcs:
-        raise NotImplementedError("The stock baseline takes only u = 0 on the boundary, with no bcs.")
+        raise NotImplementedError(
+            "The stock baseline takes only u = 0 on the boundary, with no bcs."
+        )
     geom, box = problem.geom, Box.of(problem.geom)
     size = rough_size(problem, box, Sample.of(box, plan_for(box.dim, 1024, seed), []))
     net = dense_net(geom, hidden, activation, np.random.default_rng(seed))

@@ -58,7 +58,7 @@ class Guard:
         self.at_best = True
 
     def refine(self, size: int) -> None:
-        """Move to rules of at least ``size`` points, placed where the present residual needs them."""
+        """Move to rules of at least ``size`` points, placed by the present residual."""
         plan, residual = self.data.training.plan, self.objective.residual_map()
         size = min(size, MAX_POINTS)
         self.data.use(plan.resized(size) if residual is None else plan.adapted(size, residual))

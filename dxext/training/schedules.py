@@ -9,7 +9,6 @@ import torch
 from dxext.formulations.base import MAX_POINTS
 from dxext.training.guard import Guard
 
-VALIDATE_EVERY = 100
 LBFGS_CHUNK = 25
 
 
@@ -28,7 +27,9 @@ class Schedule(abc.ABC):
 
 
 class FirstOrder(Schedule):
-    """Any torch optimiser on the stock losses, validated every ``VALIDATE_EVERY`` steps."""
+    """Any torch optimiser on the stock losses, validated periodically."""
+
+    period = 100
 
     def __init__(self, model: Any, guard: Guard) -> None:
         self.model, self.guard = model, guard
@@ -41,7 +42,7 @@ class FirstOrder(Schedule):
         steps = self._descend(most_steps, (state.X_train, state.y_train, state.train_aux_vars))
         self.unvalidated += steps
         self.guard.at_best = False
-        if self.unvalidated >= VALIDATE_EVERY or self.ended:
+        if self.unvalidated >= self.period or self.ended:
             self.unvalidated = 0
             self._validate()
         return steps
@@ -69,21 +70,23 @@ class FirstOrder(Schedule):
         if guard.at_best:
             self.loss_at_best = loss
         elif score > 1.5 * guard.best and loss < self.loss_at_best:
-            self._on_overfit()
+            self._on_overfit(4 if score > 5 * guard.best else 2)
 
-    def _on_overfit(self) -> None:
+    def _on_overfit(self, factor: int) -> None:
         """The training rule shows progress that the validation rule denies, so refine both."""
         model, guard = self.model, self.guard
         if model.data is not guard.data or 2 * guard.points > MAX_POINTS:
             return
         guard.restore()
-        guard.refine(2 * guard.points)
+        guard.refine(factor * guard.points)
         model.opt.state.clear()
         self.loss_at_best, self.ended = self._loss(), None
 
 
 class QuasiNewton(FirstOrder):
     """L-BFGS in short chunks, so that callbacks, budgets and validation all get their turn."""
+
+    period = LBFGS_CHUNK
 
     def __init__(self, model: Any, guard: Guard) -> None:
         super().__init__(model, guard)

@@ -1,0 +1,16 @@
+import matplotlib
+import pytest
+from hypothesis import settings
+
+import dxext  # noqa: F401  (selects the backend and float64 before any test builds a geometry)
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    import deepxde as dde
+
+    dde.config.set_random_seed(0)
