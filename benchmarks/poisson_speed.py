@@ -7,7 +7,6 @@ from pathlib import Path
 
 from dxext.problems.poisson import sines
 
-import dxext
 from dxext.reference import report
 from dxext.reference.compare import compare, time_to_reach
 
@@ -43,8 +42,6 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("out/poisson_speed.json"))
     args = parser.parse_args()
     problem, exact = sines(5)
-    # torch imports part of itself on first use. No contestant is charged for that.
-    dxext.solve(sines(1).problem)
     ours = [
         compare(problem, exact, ["pinn"], seconds=6, tol=0, seed=s)[0][0] for s in range(args.seeds)
     ]

@@ -4,19 +4,25 @@ from dxext import _backend  # noqa: F401
 
 # isort: split
 from dxext.driver import ConvergenceWarning
-from dxext.equations import Poisson
+from dxext.eigen import Eigenproblem, Orthogonality, eigenstates
+from dxext.equations import Poisson, Schrodinger
 from dxext.formulations import DeepRitz, WeakForm
 from dxext.model import AdversarialModel, Model
 from dxext.solve import solve
-from dxext.transforms import ForcedBoundary
+from dxext.transforms import ForcedBoundary, ForcedNodes
 
 __all__ = [
     "AdversarialModel",
     "ConvergenceWarning",
     "DeepRitz",
+    "Eigenproblem",
     "ForcedBoundary",
+    "ForcedNodes",
     "Model",
+    "Orthogonality",
     "Poisson",
+    "Schrodinger",
     "WeakForm",
+    "eigenstates",
     "solve",
 ]

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from dxext.formulations import Formulation, WeakForm
+from dxext.formulations import Formulation
 from dxext.model import AdversarialModel, Model
 from dxext.nets import ACTIVATIONS, Shallow, dense_net
 from dxext.units import smooth_units
@@ -111,11 +111,12 @@ class Settings:
         """Return the options of a formulation that fix its first rule."""
         points = self.points
         if points is None and self.optimizer == "gauss-newton":
-            points = int(np.clip(4 * net.num_trainable_parameters(), 256, 4096))
+            size = net.width * (net.geom.dim + 2) if isinstance(net, Shallow) else net.num_trainable_parameters()
+            points = int(np.clip(4 * size, 256, 4096))
         return {"num_domain": points, "seed": self.seed}
 
     def model(self, data: Formulation, net: dde.nn.NN) -> Model:
-        if not isinstance(data, WeakForm):
+        if not data.adversarial:
             return Model(data, net)
         rng = np.random.default_rng([self.seed, 4])
         width = CRITIC_WIDTH * (1 if self.optimizer == "gauss-newton" else 4)
@@ -124,7 +125,7 @@ class Settings:
 
 
 def fit(
-    model: Model, settings: Settings, estimate: Callable[[], float], weight: float
+    model: Model, settings: Settings, estimate: Callable[[], float], weight: float = 1.0
 ) -> tuple[float, str]:
     """Train in the budget, each loss term times ``weight``. Return the estimate and the status."""
     watch = _Tolerance(settings.tol, estimate)

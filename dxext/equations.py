@@ -1,6 +1,8 @@
 """Equations, each in strong, energy and weak form. They know neither points nor optimisers."""
 
+import math
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, Protocol, runtime_checkable
 
 import deepxde as dde
@@ -15,7 +17,7 @@ Field = Callable[[Tensor], Tensor]
 
 @runtime_checkable
 class Problem(Protocol):
-    """What ``solve`` needs. Without a Dirichlet condition in ``bcs``, u = 0 on the boundary."""
+    """What the one-call functions need. Without a Dirichlet condition in ``bcs``, u = 0 on the boundary."""
 
     geom: dde.geometry.Geometry
     bcs: Any
@@ -25,6 +27,16 @@ class Problem(Protocol):
     def energy(self, x: Tensor, u: Tensor) -> Tensor: ...
 
     def form(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor: ...
+
+
+def require_problem(problem: Any, kind: str) -> None:
+    """Refuse anything but a problem of the named class, or one of the user's own."""
+    other = Schrodinger if kind == "Poisson" else Poisson
+    if not isinstance(problem, Problem) or isinstance(problem, other):
+        raise TypeError(
+            f"problem must be a dxext.{kind}, or your own with geom, bcs, pde, energy and form; "
+            f"this is a {type(problem).__name__}. Poisson goes to solve, Schrodinger to eigenstates."
+        )
 
 
 def gradient(u: Tensor, x: Tensor) -> Tensor:
@@ -73,3 +85,45 @@ class Poisson:
 
     def form(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return dot(gradient(u, x), gradient(v, x)) - self.f(x) * v
+
+
+class Schrodinger:
+    """The eigenproblem Hψ = Eψ for H = -Δ/(2 mass) + potential, with ħ = 1 and ψ = 0 on the walls.
+
+    Its callbacks leave E out: ``pde`` is Hu, ``form`` integrates to ⟨v, Hu⟩, and ``energy`` to
+    ⟨u, Hu⟩.
+
+    Args:
+        geom: An interval or a box.
+        potential: Maps a torch (N, d) tensor to (N, 1) or (N,). None is the infinite well.
+        mass: The particle's mass.
+        bcs: ``dde.icbc.PointSetBC`` measurements of one normalised state, for ``Eigenproblem``.
+    """
+
+    def __init__(
+        self,
+        geom: dde.geometry.Geometry,
+        potential: Field | None = None,
+        mass: float = 1.0,
+        bcs: Any = (),
+    ) -> None:
+        Box.of(geom)
+        if not (potential is None or callable(potential)):
+            raise TypeError(f"potential must be a function of x, not {type(potential).__name__}.")
+        if not (isinstance(mass, Real) and 0 < mass < math.inf):
+            raise ValueError(f"mass must be a positive, finite number, not {mass!r}.")
+        self.geom, self.potential, self.mass, self.bcs = geom, potential, mass, as_list(bcs)
+
+    def v(self, x: Tensor) -> Tensor:
+        if self.potential is None:
+            return x.new_zeros(len(x), 1)
+        return sample_field(self.potential, x, "potential")
+
+    def pde(self, x: Tensor, u: Tensor) -> Tensor:
+        return -laplacian(u, x) / (2 * self.mass) + self.v(x) * u
+
+    def energy(self, x: Tensor, u: Tensor) -> Tensor:
+        return self.form(x, u, u)
+
+    def form(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        return dot(gradient(u, x), gradient(v, x)) / (2 * self.mass) + self.v(x) * u * v

@@ -16,6 +16,12 @@ def lower_gram(rows: Tensor) -> Tensor:
     return out
 
 
+def gram(rows: Tensor) -> Tensor:
+    """Return ``rows @ rows.T`` at the cost of one triangle."""
+    lower = lower_gram(rows).tril_()
+    return lower + lower.tril(-1).T
+
+
 class Span:
     """The QR factorisation of a nearly dependent basis, made well posed by a ridge.
 
@@ -52,12 +58,14 @@ class Span:
     def project_out(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """Remove the span from the rows of ``vectors``, in place.
 
-        Returns their whitened coordinates in it, and what remains in the ridge's entries.
+        A row may be several vectors end to end. Returns their whitened coordinates in the span,
+        and what remains in the ridge's entries.
         """
-        count = vectors.shape[1]
-        inside = vectors @ self.q[:, :count].T
-        vectors.addmm_(inside, self.q[:, :count], alpha=-1)
-        return inside, -inside @ self.q[:, count:]
+        count = self.q.shape[1] - len(self.r)
+        parts = vectors.view(-1, count)
+        inside = parts @ self.q[:, :count].T
+        parts.addmm_(inside, self.q[:, :count], alpha=-1)
+        return inside.view(len(vectors), -1), -(inside @ self.q[:, count:]).view(len(vectors), -1)
 
 
 class Metric:
@@ -106,7 +114,8 @@ def greedy_choice(
 ) -> tuple[Tensor, Tensor]:
     """Choose ``count`` directions, each of which lowers a quadratic most, given those before it.
 
-    ``gram`` and ``gradient`` define the quadratic, and ``floor`` is added to its diagonal.
+    It is a sum of quadratics that share ``gram``, one for each column of ``gradient``, and
+    ``floor`` is added to their diagonal.
     Returns their indices and their gains.
     """
     gradient, diagonal = gradient.clone(), gram.diagonal().clone()
@@ -115,11 +124,11 @@ def greedy_choice(
     chosen = gram.new_zeros(count, dtype=torch.long)
     gains = gram.new_zeros(count)
     for i in range(count):
-        gain = gradient**2 / (diagonal.clamp(min=0) + floor)
+        gain = gradient.square().sum(1) / (diagonal.clamp(min=0) + floor)
         best = gain.index_fill_(0, chosen[:i], -1).argmax()
         pivot = (diagonal[best].clamp(min=0) + floor[best]).sqrt()
         factor[i] = (gram[best] - factor[:i, best] @ factor[:i]) / pivot
-        gradient -= factor[i] * (gradient[best] / pivot)
+        gradient -= factor[i, :, None] * (gradient[best] / pivot)
         diagonal -= factor[i] ** 2
         chosen[i], gains[i] = best, gain[best]
     return chosen, gains

@@ -9,7 +9,7 @@ import deepxde as dde
 import numpy as np
 import torch
 
-from dxext.formulations import Formulation, Game, Objective, StockForm, WeakForm
+from dxext.formulations import Formulation, Objective, StockForm
 from dxext.jets import evaluate
 from dxext.optimizers.gauss_newton import GaussNewton
 from dxext.tensors import Array, on_device, to_numpy, to_tensor
@@ -36,10 +36,11 @@ class Model(dde.Model):
             raise ValueError("The net was built in float32. Import dxext before building it.")
         if not isinstance(data, Formulation | dde.data.PDE):
             raise TypeError(
-                f"data must be a DeepRitz, a WeakForm or a dde.data.PDE, not {type(data).__name__}."
+                f"data must be a DeepRitz, WeakForm, Eigenproblem or dde.data.PDE, not {type(data).__name__}."
             )
         with on_device(self.device):
             self.formulation = data if isinstance(data, Formulation) else StockForm(data)
+        self.critic: dde.nn.NN | None = None
         self.guard: Guard | None = None
         self.status: str | None = None
 
@@ -69,8 +70,11 @@ class Model(dde.Model):
             optimizer == "gauss-newton" or self.data is self.formulation
         ):
             raise ValueError(f"This optimiser and data need loss='MSE', not {loss!r}.")
+        given, own = external_trainable_variables, self.formulation.variables
+        given = given if isinstance(given, list) else [] if given is None else [given]
+        foreign = [variable for variable in given if not any(variable is mine for mine in own)]
         if optimizer == "gauss-newton":
-            if external_trainable_variables is not None or self.net.regularizer is not None:
+            if foreign or self.net.regularizer is not None:
                 raise NotImplementedError(
                     "Gauss-Newton trains no external variables and takes no regularisation; "
                     "use 'adam' or 'L-BFGS' for those."
@@ -86,7 +90,7 @@ class Model(dde.Model):
             metrics,
             decay,
             loss_weights,
-            external_trainable_variables,
+            [*own, *foreign],
             verbose=verbose,
         )
 
@@ -145,7 +149,7 @@ class Model(dde.Model):
         return to_numpy(terms) * self._weights
 
     def _bind(self) -> Objective:
-        return self.formulation.bind(self.net, self._weights)
+        return self.formulation.bind(self.net, self._weights, self.critic)
 
     def _begin(self) -> tuple[Guard, Schedule]:
         count = self.formulation.check(self.net)
@@ -160,13 +164,14 @@ class Model(dde.Model):
         return guard, kind(self, guard)
 
     def _run(self, iterations: int, display_every: int | None, verbose: int) -> None:
+        # Callbacks come first, since they may add conditions.
+        self.callbacks.on_train_begin()
         guard, schedule = self._begin()
         state = self.train_state
         default = 1 if isinstance(schedule, Stepping) else 1000
         self._every = every = default if display_every is None else display_every
         last_step = state.step + iterations
         self._record(verbose)
-        self.callbacks.on_train_begin()
         try:
             # The first turn is always taken: it solves the head, however little time there is.
             lap = -math.inf
@@ -193,6 +198,7 @@ class Model(dde.Model):
         finally:
             guard.restore()
             dde.grad.clear()
+        guard.objective.finish()
         # The weights that are kept are the best, whatever the training loss says.
         state.disregard_best()
         self._record(verbose)
@@ -232,13 +238,12 @@ class AdversarialModel(Model):
     so the critic needs none of its own.
     """
 
-    def __init__(self, data: WeakForm, net: dde.nn.NN, critic: dde.nn.NN) -> None:
-        if not isinstance(data, WeakForm):
-            raise TypeError(f"AdversarialModel needs a WeakForm, not {type(data).__name__}.")
+    def __init__(self, data: Formulation, net: dde.nn.NN, critic: dde.nn.NN) -> None:
+        if not getattr(data, "adversarial", False):
+            raise TypeError(
+                "AdversarialModel needs a WeakForm, or an Eigenproblem with method='wan'."
+            )
         if critic is net:
             raise ValueError("The critic must be a net of its own.")
         super().__init__(data, net)
         self.critic = critic
-
-    def _bind(self) -> Objective:
-        return Game(self.data, self.net, self.critic, self._weights)

@@ -47,11 +47,57 @@ def draw_field(axes: Axes, box: Box, field: Callable[[Array], Array], title: str
         axes.plot(ticks[0], values)
         axes.set_xlabel("$x$")
         return
+    _draw_map(axes, box, ticks, values, signed=values.min() < -0.02 * values.max())
+
+
+def _draw_map(axes: Axes, box: Box, ticks: list[Array], values: Array, *, signed: bool) -> None:
     reach = np.abs(values).max() or 1.0
-    signed = values.min() < -0.02 * reach
     colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {}
     mesh = axes.pcolormesh(*ticks, values.reshape(len(ticks[1]), -1), shading="gouraud", **colours)
     axes.figure.colorbar(mesh, ax=axes)
     axes.set(xlabel="$x_1$", ylabel="$x_2$")
     if 1 / 4 <= box.half[0] / box.half[1] <= 4:
         axes.set_aspect("equal")
+
+
+def spectrum(
+    box: Box, states: Callable[[Array], Array], energies: Array, potential: Callable[[Array], Array]
+) -> Figure:
+    """Draw states at their energies over the potential, or above one dimension as a map each."""
+    if box.dim == 1:
+        figure, axes = panels(1, 1, size=(6.4, 4.8))
+        draw_ladder(axes[0, 0], box, states, energies, potential)
+        return figure
+    columns = min(len(energies), 5)
+    figure, axes = panels(-(-len(energies) // columns), columns, size=(3.3, 2.7))
+    # A slice through the very centre would show nothing of a state that is odd across it.
+    ticks, x = central_slice(box)
+    x[:, 2:] += 0.1 * box.half[2:]
+    for i, (panel, values) in enumerate(zip(axes.flat, states(x).T, strict=False)):
+        where = f", $x_3$ = {x[0, 2]:.3g}" if box.dim > 2 else ""
+        _draw_map(panel, box, ticks, values, signed=True)
+        panel.set_title(f"$E_{{{i}}}$ = {energies[i]:.6g}{where}", fontsize=10)
+    for panel in axes.flat[len(energies) :]:
+        panel.set_axis_off()
+    return figure
+
+
+def draw_ladder(
+    axes: Axes,
+    box: Box,
+    states: Callable[[Array], Array],
+    energies: Array,
+    potential: Callable[[Array], Array],
+) -> None:
+    # The potential may be singular on a wall, so stay just inside.
+    x = np.linspace(box.lower, box.upper, 4003)[1:-1]
+    height, values = potential(x), states(x)
+    span = max(np.ptp(energies), (energies[0] - np.quantile(height, 0.01)) / 2, 1e-300)
+    amplitude = 0.55 * span / max(len(energies) - 1, 1)
+    axes.plot(x, height, color="0.2", linewidth=1.2, label="potential")
+    for energy, state in zip(energies, values.T, strict=True):
+        axes.axhline(energy, color="0.8", linewidth=0.6, zorder=0)
+        axes.plot(x, energy + amplitude * state / np.abs(state).max())
+    bottom = min(max(height.min(), energies[0] - 2 * span), energies[0] - amplitude)
+    axes.set_ylim(bottom - 0.03 * span, energies[-1] + 2 * amplitude)
+    axes.set(xlabel="$x$", ylabel="energy", xlim=(box.lower[0], box.upper[0]))

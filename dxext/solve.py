@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import deepxde as dde
 import torch
 
 from dxext.domain import Box, plan_for
 from dxext.driver import Settings, fit, require_choice
-from dxext.equations import Problem
+from dxext.equations import Problem, require_problem
 from dxext.estimate import estimate_error
 from dxext.formulations import DeepRitz, StrongForm, WeakForm
-from dxext.formulations.conditions import Sample, as_list
+from dxext.formulations.conditions import Sample, with_walls
 from dxext.jets.taylor import run, zero_level
 from dxext.results import Solution
 from dxext.tensors import column, on_device, to_tensor
@@ -52,16 +51,10 @@ def solve(
     """
     settings = Settings(method=method, tol=tol, seconds=seconds, seed=seed, **options)
     require_choice("boundary", boundary, ("forced", "penalised", None))
-    if not isinstance(problem, Problem):
-        raise TypeError(
-            "problem must be a dxext.Poisson, or have geom, bcs, pde, energy and form; "
-            f"a {type(problem).__name__} does not."
-        )
+    require_problem(problem, "Poisson")
     with on_device(settings.device):
         geom, box = problem.geom, Box.of(problem.geom)
-        bcs = as_list(problem.bcs)
-        if not any(isinstance(bc, dde.icbc.DirichletBC) for bc in bcs):
-            bcs.append(dde.icbc.DirichletBC(geom, lambda x: 0.0, lambda x, on: on))
+        bcs = with_walls(geom, problem.bcs)
         sample = Sample.of(box, plan_for(box.dim, 1024, seed), bcs)
         forced = _forces(sample, boundary)
         pairs = list(zip(bcs, sample.targets, strict=True))
@@ -85,11 +78,7 @@ def solve(
 
 def _forces(sample: Sample, boundary: str | None) -> bool:
     """Check that the conditions cover the boundary, and say whether to force them."""
-    if len(sample.free_boundary.x):
-        raise ValueError(
-            "Part of the boundary has no condition, such as "
-            f"x = {sample.free_boundary.x[0].tolist()}. The DirichletBCs must cover all of it."
-        )
+    sample.require_closed()
     zero = not any(target.values.any() for target in sample.targets if target.on_boundary)
     if boundary == "forced" and not zero:
         raise ValueError("Only u = 0 can be forced. Use boundary='penalised' for other data.")

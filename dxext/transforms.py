@@ -1,6 +1,10 @@
 """Feature and output transforms. Each holds only tensors, so it can be rebuilt from plain data."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import deepxde as dde
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -47,6 +51,49 @@ class ForcedBoundary(torch.nn.Module):
         for factor in factors.split(1, dim=1):
             y = y * factor
         return y
+
+
+class ForcedNodes(ForcedBoundary):
+    """An output transform that makes u = 0 on the boundary and on given nodes, by construction.
+
+    Args:
+        geom: An interval or a box.
+        nodes: On an interval, a list of positions. On a box, one such list per axis: in 2-D,
+            ``[[1.0], []]`` is the line x = 1.
+
+    Each node multiplies the output by a tanh that changes sign there. Unlike a polynomial, that
+    stays of order one however many nodes there are.
+    """
+
+    positions: Tensor
+    axes: Tensor
+    widths: Tensor
+
+    def __init__(self, geom: dde.geometry.Geometry, nodes: Sequence[Any]) -> None:
+        super().__init__(geom)
+        box = Box.of(geom)
+        per_axis = [np.ravel(nodes)] if box.dim == 1 else list(nodes)
+        if len(per_axis) != box.dim or any(np.ndim(part) != 1 for part in per_axis):
+            raise ValueError(f"nodes must hold a list of positions for each of the {box.dim} axes.")
+        table = []
+        for axis, part in enumerate(per_axis):
+            ends = box.lower[axis], box.upper[axis]
+            gap = np.diff([ends[0], *np.sort(part), ends[1]]).min()
+            if not gap > 0:
+                raise ValueError(
+                    f"The nodes {np.asarray(part).tolist()} must be distinct and lie strictly "
+                    f"between {ends[0]} and {ends[1]}."
+                )
+            table += [(position, axis, gap) for position in part]
+        positions, axes, widths = to_tensor(np.reshape(table, (-1, 3))).T
+        self.register_buffer("positions", positions.clone())
+        self.register_buffer("axes", axes.long())
+        self.register_buffer("widths", widths.clone())
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        for factor in ((x[:, self.axes] - self.positions) / self.widths).tanh().unbind(1):
+            y = y * factor[:, None]
+        return super().forward(x, y)
 
 
 class Amplitude(torch.nn.Module):

@@ -1,5 +1,6 @@
 """Drawing hidden units for a shallow net."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -68,6 +69,12 @@ class UnitSource:
         if residual is not None and residual.any():
             density = (self.rules[1][1] * (residual / np.abs(residual).max()) ** 2) ** 0.5
             self.chance = density / density.sum()
+
+    def around(self, shares: Array) -> "UnitSource":
+        """Return a source that draws each node by its entry in ``shares``."""
+        other = copy.copy(self)
+        other.chance = shares / shares.sum()
+        return other
 
     def any_scale(self, count: int) -> Shapes:
         """Draw up to ``count`` units, spread over all the scales."""

@@ -5,7 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dxext.domain import Box, find_jumps, plan_for
+from dxext.domain import Box, fitted_to, plan_for
+from dxext.domain.survey import Scan, find_jumps
+
+
+def jumps(box, data):
+    return [find_jumps(Scan.along(axis, box, data)) for axis in range(box.dim)]
 
 
 @st.composite
@@ -60,13 +65,24 @@ def test_the_three_rules_share_no_points(dim):
 @given(st.floats(-0.95, 0.95), st.floats(1e-3, 100))
 def test_a_jump_on_a_slope_is_located(at, size):
     box = Box(np.array([-1.0]), np.array([1.0]))
-    (found,) = find_jumps(box, lambda x: np.sin(3 * x[:, 0]) - size * (x[:, 0] > at))
+    (found,) = jumps(box, lambda x: np.sin(3 * x[:, 0]) - size * (x[:, 0] > at))
     assert found == pytest.approx([at], abs=1e-13)
 
 
 def test_only_jumps_across_planes_are_reported():
     box = Box(-np.ones(2), np.ones(2))
-    found = find_jumps(box, lambda x: (x[:, 1] > 0.25) + 2.0 * (np.hypot(*(x - 0.013).T) < 0.6))
+    found = jumps(box, lambda x: (x[:, 1] > 0.25) + 2.0 * (np.hypot(*(x - 0.013).T) < 0.6))
     assert len(found[0]) == 0
     assert found[1] == pytest.approx([0.25])
-    assert not any(map(len, find_jumps(box, lambda x: np.tanh(40 * x.sum(1)) + np.abs(x[:, 0]))))
+    assert not any(map(len, jumps(box, lambda x: np.tanh(40 * x.sum(1)) + np.abs(x[:, 0]))))
+
+
+@given(st.floats(-0.9, 0.9))
+def test_a_grid_is_fitted_to_a_peak_between_its_nodes(at):
+    box = Box(np.array([-1.0]), np.array([1.0]))
+
+    def peak(x):
+        return np.exp(-(((x[:, 0] - at) / 1e-3) ** 2))
+
+    rule = box.interior(fitted_to(box, plan_for(1, 64, 0), peak))
+    assert 2 * rule.weights @ peak(rule.x) == pytest.approx(1e-3 * np.sqrt(np.pi), rel=1e-6)

@@ -1,7 +1,7 @@
 """Quadrature, normals and vanishing factors for DeepXDE's geometries. Knows no equation."""
 
 from dxext.domain.box import Box, Rule
-from dxext.domain.jumps import find_jumps
 from dxext.domain.plans import Plan, plan_for
+from dxext.domain.survey import fitted_to
 
-__all__ = ["Box", "Plan", "Rule", "find_jumps", "plan_for"]
+__all__ = ["Box", "Plan", "Rule", "fitted_to", "plan_for"]

@@ -3,6 +3,6 @@
 from dxext.formulations.base import Formulation, Objective
 from dxext.formulations.ritz import DeepRitz
 from dxext.formulations.strong import StockForm, StrongForm
-from dxext.formulations.weak import Game, WeakForm
+from dxext.formulations.weak import WeakForm
 
-__all__ = ["DeepRitz", "Formulation", "Game", "Objective", "StockForm", "StrongForm", "WeakForm"]
+__all__ = ["DeepRitz", "Formulation", "Objective", "StockForm", "StrongForm", "WeakForm"]

@@ -2,16 +2,17 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import deepxde as dde
 import numpy as np
 import torch
 from torch import Tensor
 
-from dxext.domain import Box, Plan, find_jumps, plan_for
+from dxext.domain import Box, Plan, fitted_to, plan_for
+from dxext.formulations.adversary import Adversary
 from dxext.formulations.conditions import Sample, Target, as_list
-from dxext.formulations.systems import Galerkin
+from dxext.formulations.systems import System
 from dxext.jets import evaluate, survey
 from dxext.tensors import Array, Pointwise, require_finite, to_tensor
 from dxext.units import UnitSource
@@ -21,29 +22,59 @@ MANY_POINTS = 4096
 MAX_POINTS = 2**17
 
 
+class Score(NamedTuple):
+    """How good some weights are on the validation rule.
+
+    ``residual`` is a norm that is 0 at a solution. A higher eigenstate has none either, so
+    eigenproblems also give their energy as ``level``, and the ``slack`` that the residual allows it.
+    """
+
+    residual: float
+    level: float = 0.0
+    slack: float = 0.0
+
+    def beats(self, other: "Score") -> bool:
+        low, high = sorted((self, other), key=lambda score: score.level)
+        if high.level - low.level > high.slack + low.slack / 20:
+            return low is self
+        return self.residual <= other.residual
+
+
 class Objective(abc.ABC):
     """A formulation bound to a net, on the rules that it had at that time."""
 
-    system: Galerkin
-    """The pointwise system on the training rule, by which new units are chosen."""
+    adversary: Adversary | None = None
+    relative = False
+    """Whether the score is already a fraction of the solution's size."""
+
+    @property
+    @abc.abstractmethod
+    def system(self) -> System:
+        """The pointwise system on the training rule, by which new units are chosen."""
 
     @abc.abstractmethod
-    def score(self) -> float:
-        """Return a norm of the residual on the validation rule. Lower is better; 0 is exact."""
+    def score(self) -> Score: ...
 
     @abc.abstractmethod
     def residual_map(self) -> Array | None:
         """Return the strong residual at the interior validation points, if there is one."""
 
-    def system_for(self, *, trunk: bool) -> Galerkin:
+    def system_for(self, *, trunk: bool) -> System:
         """Return the system for the next solve of the head, or for a step of the ``trunk`` too."""
         return self.system
 
-    def widen(self, source: UnitSource, count: int) -> None:  # noqa: B027
+    def widen(self, source: UnitSource, count: int) -> None:
         """Keep up with a net that has gained ``count`` units."""
+        if self.adversary is not None:
+            self.adversary.widen(source, count)
 
-    def before_gradient_steps(self, count: int) -> None:  # noqa: B027
+    def before_gradient_steps(self, count: int) -> None:
         """Prepare for ``count`` steps of Adam or L-BFGS."""
+        if self.adversary is not None:
+            self.adversary.count_steps(count)
+
+    def finish(self) -> None:  # noqa: B027
+        """Put the trained net into its final form."""
 
 
 class Formulation(dde.data.Data):
@@ -54,6 +85,9 @@ class Formulation(dde.data.Data):
 
     order: int
     """The loss scales like the operator to this power, and so do the conditions' weights."""
+    adversarial = False
+    variables: Sequence[Tensor] = ()
+    """Unknowns of the formulation's own, beside the net's weights."""
     penalty = 3.0
     """The weight of a Dirichlet condition, in units of ``loss_scale``."""
 
@@ -104,7 +138,9 @@ class Formulation(dde.data.Data):
         """Return the user's callback as an (N, m) tensor."""
 
     @abc.abstractmethod
-    def bind(self, net: dde.nn.NN, weights: Sequence[float]) -> Objective:
+    def bind(
+        self, net: dde.nn.NN, weights: Sequence[float], critic: dde.nn.NN | None = None
+    ) -> Objective:
         """Return the objective for ``net``, with one weight per loss term."""
 
     def interior_terms(self, values: Tensor, sample: Sample) -> Tensor:
@@ -112,16 +148,18 @@ class Formulation(dde.data.Data):
         return to_tensor(sample.interior.weights) @ values
 
     def check(self, net: dde.nn.NN) -> int:
-        """Refuse a callback that is not finite, and fit the rules to its jumps.
+        """Refuse a callback that is not finite, and fit the rules to its jumps and peaks.
 
         Returns the number of loss terms.
         """
         x = to_tensor(self.validation.interior.x)
         values = require_finite(evaluate(net, x, self.integrand), x, "The equation")
         if not self.surveyed:
-            edges = find_jumps(self.box, lambda x: survey(net, to_tensor(x), self.integrand))
-            if any(map(len, edges)):
-                self.use(self.training.plan.split(edges))
+            plan = fitted_to(
+                self.box, self.training.plan, lambda x: survey(net, to_tensor(x), self.integrand)
+            )
+            if plan != self.training.plan:
+                self.use(plan)
             self.surveyed = True
         return values.shape[1] + len(self.bcs)
 

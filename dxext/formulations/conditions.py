@@ -58,6 +58,21 @@ class Sample:
             free &= ~chosen
         return cls(plan, box.interior(plan), targets, boundary.select(free))
 
+    def require_closed(self) -> None:
+        if len(self.free_boundary.x):
+            raise ValueError(
+                "Part of the boundary has no condition, such as "
+                f"x = {self.free_boundary.x[0].tolist()}. The DirichletBCs must cover all of it."
+            )
+
+
+def with_walls(geom: dde.geometry.Geometry, bcs: Any) -> list[Any]:
+    """Return the conditions, and last u = 0 on the whole boundary if none of them is Dirichlet."""
+    bcs = as_list(bcs)
+    if any(isinstance(bc, dde.icbc.DirichletBC) for bc in bcs):
+        return bcs
+    return [*bcs, dde.icbc.DirichletBC(geom, lambda x: 0.0, lambda x, on: on)]
+
 
 def as_list(bcs: Any) -> list[Any]:
     """Return the conditions as a list, refusing kinds that cannot be imposed."""

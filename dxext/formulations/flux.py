@@ -85,11 +85,11 @@ class WeakRows(Galerkin):
         blocks = [self._interior(sample.interior, operator, seed)]
         for target, penalty in zip(sample.targets, penalties, strict=True):
             blocks.append(self._condition(target, penalty))
-        if self.stiffness is not None and not _is_forced(net, sample.free_boundary):
+        if self.stiffness is not None and not is_forced(net, sample.free_boundary):
             rule = sample.free_boundary
             blocks.append(self._block(rule, self._outflow(rule), _value, lambda x, u: 0 * u))
         trial, test, metric = (Stack(part) for part in zip(*blocks, strict=True))
-        self.residuals, self.interior = trial, blocks[0][0]
+        self.residuals, self.interior = [block[0] for block in blocks], blocks[0][0]
         super().__init__(trial, test, metric, PLAIN_RIDGE if self.stiffness is None else 1e-14)
 
     def _block(self, rule: Rule, *callbacks: Pointwise) -> tuple[PointRows, ...]:
@@ -139,15 +139,20 @@ def _metric(operator: Operator, shape: tuple[int, ...], seed: int) -> Pointwise:
     for k, index in enumerate([(), *((axis,) for axis in range(dim))]):
         if index in operator.terms:
             roots[:, k] = operator.terms[index][k].abs().sqrt()
+    return energy_rows(roots, seed)
+
+
+def energy_rows(roots: Tensor, seed: int) -> Pointwise:
+    """Return rows whose squares sum to those of (u, ∇u) times the (N, d + 1) ``roots``."""
     used = roots.any(0)
     if used.sum() <= 2:
         return lambda x, u: (roots * _value_and_gradient(x, u))[:, used]
     # One randomly signed sum per point has the same expected square, at a fraction of the cost.
-    roots *= to_tensor(np.random.default_rng(seed).choice([-1.0, 1.0], roots.shape))
+    roots = roots * to_tensor(np.random.default_rng(seed).choice([-1.0, 1.0], roots.shape))
     return lambda x, u: (roots * _value_and_gradient(x, u)).sum(1, keepdim=True)
 
 
-def _is_forced(net: dde.nn.NN, rule: Rule) -> bool:
+def is_forced(net: dde.nn.NN, rule: Rule) -> bool:
     """Say whether no weight of the net can change u at the points of ``rule``."""
     x, transform = to_tensor(rule.x), net._output_transform
     if transform is None or not len(x):

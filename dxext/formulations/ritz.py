@@ -42,5 +42,7 @@ class DeepRitz(Variational):
     def variation(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return self.integrand(x, u + v)
 
-    def bind(self, net: dde.nn.NN, weights: Sequence[float]) -> Objective:
+    def bind(
+        self, net: dde.nn.NN, weights: Sequence[float], critic: dde.nn.NN | None = None
+    ) -> Objective:
         return Audited(self, net, weights)

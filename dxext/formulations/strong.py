@@ -8,7 +8,7 @@ import deepxde as dde
 import torch
 from torch import Tensor
 
-from dxext.formulations.base import DEFAULT_POINTS, MANY_POINTS, Formulation, Objective
+from dxext.formulations.base import DEFAULT_POINTS, MANY_POINTS, Formulation, Objective, Score
 from dxext.formulations.conditions import Sample, Target
 from dxext.formulations.systems import LeastSquares
 from dxext.jets import PointRows, Stack
@@ -35,7 +35,9 @@ class StrongForm(Formulation):
     def interior_terms(self, values: Tensor, sample: Sample) -> Tensor:
         return super().interior_terms(values.square(), sample)
 
-    def bind(self, net: dde.nn.NN, weights: Sequence[float]) -> Objective:
+    def bind(
+        self, net: dde.nn.NN, weights: Sequence[float], critic: dde.nn.NN | None = None
+    ) -> Objective:
         return _Residuals(self, net, weights)
 
 
@@ -58,13 +60,14 @@ class _Residuals(Objective):
     def __init__(self, data: StrongForm, net: dde.nn.NN, weights: Sequence[float]) -> None:
         self.data, self.net, self.weights = data, net, to_tensor(weights)
         self.training, self.validation = data.training, data.validation
-        self.check = self._rows(self.validation)
+        self.interior, *conditions = self._rows(self.validation)
+        self.check = Stack([self.interior, *conditions])
 
     @functools.cached_property
-    def system(self) -> LeastSquares:  # type: ignore[override]
-        return LeastSquares(self._rows(self.training))
+    def system(self) -> LeastSquares:
+        return LeastSquares(Stack(self._rows(self.training)))
 
-    def _rows(self, sample: Sample) -> Stack:
+    def _rows(self, sample: Sample) -> list[PointRows]:
         data, equations = self.data, len(self.weights) - len(sample.targets)
         roots = self.weights[:equations].sqrt()
         parts = [
@@ -78,10 +81,10 @@ class _Residuals(Objective):
         for target, weight in zip(sample.targets, self.weights[equations:], strict=True):
             scale = (weight * data.strength(target) * target.shares).sqrt()
             parts.append(PointRows(self.net, to_tensor(target.rule.x), target.error, scale))
-        return Stack(parts)
+        return parts
 
-    def score(self) -> float:
-        return float(self.check.values().norm())
+    def score(self) -> Score:
+        return Score(float(self.check.values().norm()))
 
     def residual_map(self) -> Array:
-        return to_numpy(self.check.parts[0].pointwise())
+        return to_numpy(self.interior.pointwise())

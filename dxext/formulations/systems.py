@@ -1,7 +1,9 @@
 """What a formulation hands to Gauss-Newton: a merit, its gradient and the rows of its metric."""
 
+import abc
 from dataclasses import dataclass
 
+import deepxde as dde
 import torch
 from torch import Tensor
 
@@ -23,22 +25,51 @@ class Iterate:
     """The ridge's residual: the merit includes half its squared norm."""
 
 
-class Galerkin:
-    """A merit whose change is Σ ``trial`` · d(``test``), with Hessian near that of ‖``metric``‖²/2.
+class System(abc.ABC):
+    """A merit of a net's weights, with a Hessian near that of ‖``metric``‖²/2."""
+
+    metric: Rows
+    unit_metric: Rows
+    """The part of ``metric`` that one head spans. It is all of it unless heads are alike."""
+    solves_head: bool
+
+    @abc.abstractmethod
+    def fit(self, ridge: float = 0.0) -> Iterate:
+        """Set the head to its exact optimum if ``solves_head``, and evaluate."""
+
+    @abc.abstractmethod
+    def gradient(self, at: Iterate, metric_jacobian: Tensor) -> Tensor:
+        """Return the merit's gradient in the trunk. The metric's Jacobian may save work."""
+
+    @abc.abstractmethod
+    def unit_gradients(self, at: Iterate, net: dde.nn.NN | None = None) -> Tensor:
+        """Return the gradient in each head, as columns, for the features of ``net`` or its own."""
+
+    @abc.abstractmethod
+    def decrease(self, before: Iterate, after: Iterate) -> float:
+        """Return the fall of the merit."""
+
+    def head_gradient(self, at: Iterate) -> Tensor:
+        """Return the merit's gradient in the heads, whitened if they were solved."""
+        gradients = self.unit_gradients(at)
+        if at.span is not None:
+            ridge = at.span.ridge * at.shrinkage.view(-1, len(gradients))
+            gradients = at.span.whiten(gradients + ridge.T)
+        return gradients.T.flatten()
+
+
+class Galerkin(System):
+    """A merit whose change is Σ ``trial`` · d(``test``).
 
     For the Ritz energy of -Δu = f, ``trial`` is (-f, ∇u), ``test`` is (u, ∇u) and ``metric`` is ∇u.
     """
 
     def __init__(self, trial: Rows, test: Rows, metric: Rows, ridge: float = RIDGE) -> None:
         self.trial, self.test, self.metric = trial, test, metric
-        self.ridge = ridge
-
-    @property
-    def solves_head(self) -> bool:
-        return self.trial.offset is not None and self.test.offset is not None
+        self.unit_metric, self.ridge = metric, ridge
+        self.solves_head = trial.offset is not None and test.offset is not None
 
     def fit(self, ridge: float = 0.0) -> Iterate:
-        """Set the head to its exact optimum if the residual is affine in it, and evaluate."""
         if self.trial.offset is None or self.test.offset is None:
             residual = self.trial.values()
             tested = residual if self.test is self.trial else self.test.values()
@@ -62,18 +93,12 @@ class Galerkin:
         return span, head, head @ trial + trial_offset, head @ test + test_offset
 
     def gradient(self, at: Iterate, metric_jacobian: Tensor) -> Tensor:
-        """Return the merit's gradient in the trunk. The metric's Jacobian may save work."""
         return self.test.pullback(at.residual)
 
-    def head_gradient(self, at: Iterate) -> Tensor:
-        """Return the merit's gradient in the head, whitened if the head was solved."""
-        gradient = self.test.basis() @ at.residual
-        if at.span is None:
-            return gradient
-        return at.span.whiten((gradient + at.span.ridge * at.shrinkage)[:, None])[:, 0]
+    def unit_gradients(self, at: Iterate, net: dde.nn.NN | None = None) -> Tensor:
+        return (self.test if net is None else self.test.on(net)).basis() @ at.residual[:, None]
 
-    @staticmethod
-    def decrease(before: Iterate, after: Iterate) -> float:
+    def decrease(self, before: Iterate, after: Iterate) -> float:
         """Return the fall of the merit by the trapezoid rule, which is exact for a quadratic.
 
         Differencing point by point keeps the digits that the difference of two energies loses.

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dxext.domain import Plan, plan_for
 from dxext.formulations.audit import Audit
-from dxext.formulations.base import Formulation, Objective
+from dxext.formulations.base import Formulation, Objective, Score
 from dxext.formulations.conditions import Sample
 from dxext.formulations.flux import WeakRows, flux_of
 from dxext.tensors import Array, to_numpy
@@ -59,11 +59,11 @@ class Audited(Objective):
         self.audit = Audit(check, data.geom, size, np.random.default_rng([data.seed, size]))
 
     @functools.cached_property
-    def system(self) -> WeakRows:  # type: ignore[override]
+    def system(self) -> WeakRows:
         return self.rows()
 
-    def score(self) -> float:
-        return self.audit.dual_norm()
+    def score(self) -> Score:
+        return Score(self.audit.dual_norm())
 
     def residual_map(self) -> Array | None:
         rows = self.audit.rows

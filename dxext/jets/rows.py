@@ -70,8 +70,8 @@ class Rows(abc.ABC):
         """Return ``jacobian() @ weights``, without holding the Jacobian."""
 
     @abc.abstractmethod
-    def on(self, net: dde.nn.NN) -> "Rows":
-        """Return the linear part of these rows, acting on the raw output of another net."""
+    def on(self, net: dde.nn.NN, output: int = 0) -> "Rows":
+        """Return the linear part of these rows, acting on a raw output of another net."""
 
 
 class PointRows(Rows):
@@ -86,6 +86,7 @@ class PointRows(Rows):
         self.supplier = supplier_for(net)
         self.fn = _on_raw_output(net, lambda x, u: fn(x, u) * scale[:, None])
         outputs = len(self.supplier.derivatives(x[:1], [()])[()])
+        self.outputs = slice(0, outputs)
         parts = affine_parts(self.fn, x, outputs)
         self.operators = None if parts is None else parts[1]
         self.offset = None if parts is None else parts[0].flatten()
@@ -103,7 +104,7 @@ class PointRows(Rows):
         names = dict.fromkeys(name for operator in self.operators for name in operator.terms)
         jet = self.supplier.derivatives(self.x, names)
         total = self.offset
-        for output, operator in enumerate(self.operators):
+        for output, operator in enumerate(self.operators, self.outputs.start):
             total = total + operator.apply({name: jet[name][output] for name in names}).flatten()
         return total
 
@@ -122,7 +123,7 @@ class PointRows(Rows):
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def jacobian(self) -> Tensor:
-        pairs = zip(self.linearised(), self.layers().head(), strict=True)
+        pairs = zip(self.linearised(), self.layers().head()[self.outputs], strict=True)
         parts = (self.supplier.jacobian(self.x, operator, head) for operator, head in pairs)
         total = next(parts)
         for part in parts:
@@ -133,24 +134,25 @@ class PointRows(Rows):
         layers, weights = self.layers(), weights.view(-1, len(self.x))
         total = torch.zeros_like(layers.trunk())
         step = max(PULLBACK_ENTRIES // max(len(total), 1), 64)
-        for operator, head in zip(self.linearised(), layers.head(), strict=True):
+        for operator, head in zip(self.linearised(), layers.head()[self.outputs], strict=True):
             combined = operator.contracted(weights)
             for start in range(0, len(self.x), step):
                 points = slice(start, start + step)
                 total += self.supplier.jacobian(self.x[points], combined.at(points), head).sum(1)
         return total
 
-    def on(self, net: dde.nn.NN) -> "PointRows":
+    def on(self, net: dde.nn.NN, output: int = 0) -> "PointRows":
         other = copy.copy(self)
         other.operators, other.offset = self.linearised(), self.x.new_zeros(self.size)
         other.net, other.supplier = net, supplier_for(net)
+        other.outputs = slice(output, output + len(other.operators))
         return other
 
 
 class Stack(Rows):
-    """Several sets of point rows, end to end."""
+    """Several sets of rows, end to end."""
 
-    def __init__(self, parts: Sequence[PointRows]) -> None:
+    def __init__(self, parts: Sequence[Rows]) -> None:
         self.parts = list(parts)
         self.size = sum(part.size for part in parts)
         offsets = [part.offset for part in parts if part.offset is not None]
@@ -162,9 +164,6 @@ class Stack(Rows):
     def values(self) -> Tensor:
         return joined([part.values() for part in self.parts])
 
-    def traced_values(self) -> Tensor:
-        return joined([part.traced_values() for part in self.parts])
-
     def basis(self) -> Tensor:
         return joined([part.basis() for part in self.parts])
 
@@ -175,8 +174,8 @@ class Stack(Rows):
         pairs = zip(self.parts, weights.split([part.size for part in self.parts]), strict=True)
         return torch.stack([part.pullback(w) for part, w in pairs]).sum(0)
 
-    def on(self, net: dde.nn.NN) -> "Stack":
-        return Stack([part.on(net) for part in self.parts])
+    def on(self, net: dde.nn.NN, output: int = 0) -> "Stack":
+        return Stack([part.on(net, output) for part in self.parts])
 
 
 class Integrals(Rows):
@@ -202,5 +201,5 @@ class Integrals(Rows):
     def pullback(self, weights: Tensor) -> Tensor:
         return self.rows.pullback(weights @ self.weights)
 
-    def on(self, net: dde.nn.NN) -> "Integrals":
-        return Integrals(self.weights, self.rows.on(net))
+    def on(self, net: dde.nn.NN, output: int = 0) -> "Integrals":
+        return Integrals(self.weights, self.rows.on(net, output))

@@ -40,6 +40,11 @@ class Layers:
         self.head_weight.copy_(values[:, :-1])
         self.head_bias.copy_(values[:, -1])
 
+    def keep_heads(self, heads: Tensor) -> None:
+        """Replace the head by one with fewer outputs."""
+        self.head_weight.data, self.head_bias.data = heads[:, :-1].clone(), heads[:, -1].clone()
+        self.head_weight.grad = self.head_bias.grad = None
+
 
 class Supplier(abc.ABC):
     """Supplies the jet of a net's raw output, before its output transform.

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from dxext.formulations.systems import Galerkin, Iterate
+from dxext.formulations.systems import Iterate, System
 from dxext.linalg import Metric
 
 FIRST_DAMPING = 1e-3
@@ -21,7 +21,7 @@ class GaussNewton(torch.optim.Optimizer):
     def __init__(self) -> None:
         # The base constructor imports torch's compiler, which takes longer than many a solve.
         self.damping, self.ridge = FIRST_DAMPING, 0.0
-        self.system: Galerkin | None = None
+        self.system: System | None = None
         self.at: Iterate | None = None
 
     def state_dict(self) -> dict[str, float]:
@@ -30,7 +30,7 @@ class GaussNewton(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, float]) -> None:
         self.damping = state_dict.get("damping", FIRST_DAMPING)
 
-    def start(self, system: Galerkin) -> None:
+    def start(self, system: System) -> None:
         """Take up ``system`` at the net's present trunk, and solve its head."""
         self.forget()
         self.system, self.at = system, system.fit(self.ridge)
@@ -44,7 +44,7 @@ class GaussNewton(torch.optim.Optimizer):
         self.forget()
         self.damping = min(self.damping * 30, 1.0)
 
-    def descend(self, system: Galerkin) -> bool:
+    def descend(self, system: System) -> bool:
         """Take one step. Return False, with the weights unchanged, if none lowers the merit."""
         if system is not self.system:
             self.start(system)
@@ -64,7 +64,7 @@ class GaussNewton(torch.optim.Optimizer):
                     return True
             damping, boost = damping * boost, boost * 1.5
         local.move(torch.zeros_like(local.gradient))
-        if not math.isfinite(float(system.trial.values().norm())):
+        if not math.isfinite(float(system.metric.values().norm())):
             raise FloatingPointError("The residual became NaN or infinite.")
         self.damping = FIRST_DAMPING
         return False
@@ -77,10 +77,10 @@ class _Local:
     projected off the head's span (variable projection). Otherwise the head is stepped too.
     """
 
-    def __init__(self, system: Galerkin, at: Iterate) -> None:
+    def __init__(self, system: System, at: Iterate) -> None:
         self.rows, self.span, self.layers = system.metric, at.span, system.metric.layers()
         self.trunk, self.head = self.layers.trunk(), self.layers.head().flatten()
-        self.values = at.residual if system.metric is system.trial else self.rows.values()
+        self.values = self.rows.values()
         jacobian = self.rows.jacobian()
         gradient, head_gradient = system.gradient(at, jacobian), system.head_gradient(at)
         if at.span is None:
@@ -99,7 +99,9 @@ class _Local:
         if self.span is None:
             self.layers.set_head(self.head + step[count:])
         else:
-            follow = self.span.coefficients((step @ self.inside)[:, None])[:, 0]
+            follow = self.span.coefficients(
+                (step @ self.inside).view(-1, len(self.span.r)).T
+            ).T.flatten()
             self.layers.set_head(self.head - follow)
 
     def step(self) -> tuple[Tensor, float]:

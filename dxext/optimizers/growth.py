@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from torch import Tensor
 
-from dxext.formulations.systems import Galerkin, Iterate
+from dxext.formulations.systems import Iterate, System
 from dxext.linalg import Span, greedy_choice
 from dxext.nets import Shallow
 from dxext.tensors import Array, to_numpy
@@ -26,7 +26,7 @@ class Breeder:
         self.net = net
         self.winners: tuple[Shapes, Array] | None = None
 
-    def widen(self, system: Galerkin, at: Iterate, source: UnitSource, count: int) -> None:
+    def widen(self, system: System, at: Iterate, source: UnitSource, count: int) -> None:
         """Add about ``count`` units."""
         size = min(POOL, 8 * count)
         pool = source.any_scale(size if self.winners is None else size * 2 // 3)
@@ -42,16 +42,15 @@ class Breeder:
         self.net.widen(units.select(chosen).joined(offspring))
 
 
-def _best(system: Galerkin, at: Iterate, candidates: Shallow, count: int) -> tuple[Tensor, Tensor]:
+def _best(system: System, at: Iterate, candidates: Shallow, count: int) -> tuple[Tensor, Tensor]:
     """Choose among the units of ``candidates``, given that the head will be solved again."""
     if at.span is None:
         span = Span(system.metric.basis(), 1e-8)
         at = dataclasses.replace(at, span=span, shrinkage=0 * span.ridge)
     assert at.span is not None
-    basis = system.metric.on(candidates).basis()[:-1]
-    tests = basis if system.test is system.metric else system.test.on(candidates).basis()[:-1]
-    gradient = tests @ at.residual
+    basis = system.unit_metric.on(candidates).basis()[:-1]
     floor = (basis.norm(dim=1) * at.span.relative_ridge) ** 2
     inside, remainder = at.span.project_out(basis)
-    gradient -= inside @ system.head_gradient(at)
+    gradient = system.unit_gradients(at, candidates)[:-1]
+    gradient -= inside @ system.head_gradient(at).view(-1, len(at.span.r)).T
     return greedy_choice(basis @ basis.T + remainder @ remainder.T, gradient, floor, count)

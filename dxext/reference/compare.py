@@ -9,7 +9,7 @@ import numpy as np
 
 from dxext.domain import Box, plan_for
 from dxext.equations import Problem
-from dxext.reference.measure import Snapshots, fresh_points, relative_l2
+from dxext.reference.measure import Snapshots, fresh_points, relative_l2, warm_up
 from dxext.reference.report import Row
 from dxext.reference.stock import solve_stock
 from dxext.solve import solve
@@ -40,6 +40,7 @@ def compare(
 
     ``options`` go to ``solve``. Ctrl-C keeps the run that it ends, and skips the rest.
     """
+    warm_up()
     rows, models = [], {}
     for method in (method for method in methods if method != "stock"):
         track = Snapshots()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import deepxde as dde
 import numpy as np
+import torch
 
 from dxext.domain import Box
 from dxext.tensors import Array
@@ -19,6 +20,13 @@ def fresh_points(geom: dde.geometry.Geometry, count: int = FRESH_POINTS) -> Arra
 
 def relative_l2(values: Array, exact: Array) -> float:
     return float(np.linalg.norm(values - exact) / np.linalg.norm(exact))
+
+
+def warm_up() -> None:
+    """Make torch import the parts that it loads on first use, so that no run is timed on that."""
+    x = torch.zeros(1, requires_grad=True)
+    torch.autograd.grad(2 * x, x, torch.ones_like(x))
+    torch.optim.Adam([x])
 
 
 class Snapshots(dde.callbacks.Callback):

@@ -49,6 +49,11 @@ class Growing(Stepping):
             self.ended = "stalled"
         return 1
 
+    def parameters(self) -> int:
+        """Return the size of a net with one output whose steps would cost as much as these."""
+        net = self.net
+        return round((net.weight.numel() + len(net.bias) + net.width) * len(net.head_bias) ** 0.5)
+
     def _steps_pay(self) -> bool:
         if self.stuck or self.refusals >= 2 or self.parameters() > self.most_stepped:
             return False

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dxext.formulations import Formulation, Objective
-from dxext.formulations.base import MAX_POINTS
+from dxext.formulations.base import MAX_POINTS, Score
 
 Weights = tuple[dict[str, Tensor], list[Tensor]]
 
@@ -29,9 +29,14 @@ class Guard:
         # An objective stores its callback's coefficients, which go stale if they are trained.
         transform = net._output_transform
         trained = list(transform.parameters()) if isinstance(transform, torch.nn.Module) else []
-        self.volatile = bool(variables or trained)
-        self.best, self._kept = math.inf, self._weights()
-        self.first = self.validate()
+        self.volatile = len(variables) > len(data.variables) or bool(trained)
+        self._best, self._kept = Score(math.inf, math.inf, math.inf), self._weights()
+        first = self.validate()
+        self.first = 1.0 if self.objective.relative else first
+
+    @property
+    def best(self) -> float:
+        return self._best.residual
 
     @property
     def points(self) -> int:
@@ -40,17 +45,17 @@ class Guard:
     @property
     def progress(self) -> float:
         """The best score as a fraction of the first."""
-        return self.best / self.first if self.first else 0.0
+        return min(self.best / self.first, 1.0) if self.first else 0.0
 
     def validate(self) -> float:
         """Return the score of the present weights, and keep them if it is the best."""
         if self.volatile:
             self.objective = self.bind()
         score = self.objective.score()
-        self.at_best = score <= self.best
-        if score < self.best:
-            self.best, self._kept = score, self._weights()
-        return score
+        self.at_best = math.isfinite(score.residual) and score.beats(self._best)
+        if self.at_best:
+            self._best, self._kept = score, self._weights()
+        return score.residual
 
     def restore(self) -> None:
         """Return to the best weights."""
@@ -65,7 +70,7 @@ class Guard:
         self.objective = self.bind()
         present = self._weights()
         self.restore()
-        self.best = self.objective.score()
+        self._best = self.objective.score()
         self._load(present)
         self.at_best = False
 

@@ -1,0 +1,179 @@
+"""Eigenproblems in DeepXDE style."""
+
+import math
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any
+
+import deepxde as dde
+import numpy as np
+import torch
+from torch import Tensor
+
+from dxext.domain.plans import MAX_GRID_DIM
+from dxext.driver import METHODS, require_choice, require_count
+from dxext.eigen.objective import Eigenstates
+from dxext.formulations.base import Formulation, Objective
+from dxext.formulations.conditions import Sample, with_walls
+from dxext.jets import evaluate
+from dxext.tensors import Array, Pointwise, column, require_finite, to_tensor
+
+PARITIES = {"even": 1, "odd": -1, 1: 1, -1: -1, None: 0}
+
+
+class Eigenproblem(Formulation):
+    """k normalised states of ``problem``, one per output of the net, on one method's objective.
+
+    The loss terms are the equation, normalisation, orthogonality to lower states, parity, and one
+    per condition. Without a Dirichlet condition in ``problem.bcs`` the walls come last; they are
+    penalised unless the net forces them. After training the outputs are orthonormal and in order,
+    and ``energies`` holds their Rayleigh quotients.
+
+    Args:
+        problem: A ``Schrodinger``. ``PointSetBC`` data in its ``bcs`` are values of the state.
+        k: The number of states. They are the lowest, unless ``energy`` or data says otherwise.
+        method: "pinn" (strong residual), "drm" (Rayleigh quotient) or "wan" (weak residual, trained
+            by ``AdversarialModel``).
+        energy: For one state by "pinn" or "wan": a number, which is held fixed, or a
+            ``dde.Variable``, which is trained from its value. By default it is the quotient.
+        parity: "even" or "odd" about the centre of the box; on a box, one of those or None per axis.
+        num_domain, penalty, solution, seed: As for ``DeepRitz``.
+    """
+
+    def __init__(
+        self,
+        problem: Any,
+        k: int = 1,
+        *,
+        method: str = "pinn",
+        energy: float | Tensor | None = None,
+        parity: Any = None,
+        **options: Any,
+    ) -> None:
+        require_count("k", k)
+        require_choice("method", method, METHODS)
+        self.problem, self.k, self.method, self.energy = problem, int(k), method, energy
+        self.order, self.adversarial = 2 if method == "pinn" else 1, method == "wan"
+        self.penalty = 100.0 if method == "drm" else self.penalty
+        if problem.geom.dim > MAX_GRID_DIM:
+            raise NotImplementedError(
+                f"Eigenproblems take 1 to {MAX_GRID_DIM} dimensions, not {problem.geom.dim}."
+            )
+        super().__init__(problem.geom, with_walls(problem.geom, problem.bcs), **options)
+        self.training.require_closed()
+        if any(target.on_boundary and target.values.any() for target in self.training.targets):
+            raise ValueError("An eigenstate is zero on the walls, but a DirichletBC is not.")
+        self.measured = [bc for bc in self.bcs if isinstance(bc, dde.icbc.PointSetBC)]
+        self.parity = _parities(parity, self.box.dim)
+        self._check_energy()
+        self.lower: list[Callable[[Array], Array]] = []
+        self.energies: Array | None = None
+        self.scales: tuple[float, float] | None = None
+        """An energy just under the states and their largest kinetic energy, once they are known."""
+
+    def _check_energy(self) -> None:
+        energy = self.energy
+        if self.k > 1 and (energy is not None or self.measured):
+            raise ValueError(f"An energy or measured values describe one state, but k is {self.k}.")
+        if energy is None:
+            return
+        if self.method == "drm":
+            raise ValueError("The Rayleigh quotient has no energy to give or train; leave it out.")
+        scalar = isinstance(energy, Tensor) and energy.ndim == 0 and energy.dtype == torch.float64
+        if not ((scalar or isinstance(energy, Real)) and math.isfinite(to_tensor(energy).detach())):
+            raise ValueError(f"energy must be a number or a float64 dde.Variable, not {energy!r}.")
+        if isinstance(energy, Tensor) and energy.requires_grad:
+            self.variables = [energy]
+
+    @property
+    def given_energy(self) -> float | None:
+        return None if self.energy is None or self.variables else float(self.energy)
+
+    def lower_states(self, sample: Sample) -> Tensor:
+        """Return orthonormal rows that take the overlaps with the lower states."""
+        x, root = sample.interior.x, to_tensor(sample.interior.weights).sqrt()
+        columns = [to_tensor(state(x)).reshape(len(x), -1) for state in self.lower]
+        values = torch.cat([root.new_empty(len(x), 0), *columns], 1) * root[:, None]
+        if not self.lower:
+            return values.T
+        require_finite(values, x, "A lower state")
+        q, r = torch.linalg.qr(values)
+        if not bool((r.diagonal().abs() > 1e-3 * values.norm(dim=0)).all()):
+            raise ValueError("The lower states must be distinct, and none of them may be zero.")
+        return q.T
+
+    def integrand(self, x: Tensor, u: Tensor) -> Tensor:
+        return column(self.problem.pde(x, u[:, :1]), x, "pde")
+
+    def check(self, net: dde.nn.NN) -> int:
+        return super().check(net) + 3
+
+    def bind(
+        self, net: dde.nn.NN, weights: Sequence[float], critic: dde.nn.NN | None = None
+    ) -> Objective:
+        return Eigenstates(self, net, weights, critic)
+
+    def _terms(
+        self, model: Any, sample: Sample, run: Callable[[Tensor, Pointwise], Tensor]
+    ) -> list[Tensor]:
+        objective = getattr(model, "objective", None)
+        if objective is None:
+            raise TypeError("An Eigenproblem is trained by dxext.Model, not by dde.Model.")
+        return objective.losses.terms(
+            objective.train if sample is self.training else objective.check, run
+        )
+
+    def report(self, model: Any, sample: Sample) -> Tensor:
+        return torch.stack(self._terms(model, sample, lambda x, fn: evaluate(model.net, x, fn)))
+
+    def _losses(self, sample: Sample, x: Tensor, u: Tensor, model: Any) -> list[Tensor]:
+        def run(x: Tensor, fn: Pointwise) -> Tensor:
+            x = x.detach().requires_grad_()
+            return fn(x, model.net(x))
+
+        return self._terms(model, sample, run)
+
+
+def _parities(parity: Any, dim: int) -> dict[int, int]:
+    """Return the sign that a reflection of each axis gives, for the axes that have one."""
+    if parity is None:
+        return {}
+    per_axis = list(parity) if isinstance(parity, list | tuple) else [parity]
+    if len(per_axis) != dim or any(entry not in PARITIES for entry in per_axis):
+        raise ValueError(
+            f"parity must give 'even', 'odd' or None for each of {dim} axes: {parity!r}."
+        )
+    return {axis: PARITIES[entry] for axis, entry in enumerate(per_axis) if entry is not None}
+
+
+class Orthogonality(dde.callbacks.Callback):
+    """Keeps the states of an ``Eigenproblem`` orthogonal to states that were found before.
+
+    The condition is registered when training begins, and stays for later calls of ``train``.
+
+    Args:
+        lower_states: Trained models, nets, results of ``eigenstates``, or functions of NumPy points.
+    """
+
+    def __init__(self, lower_states: Any) -> None:
+        super().__init__()
+        self.states = (
+            list(lower_states) if isinstance(lower_states, list | tuple) else [lower_states]
+        )
+
+    def on_train_begin(self) -> None:
+        data = self.model.data
+        if not isinstance(data, Eigenproblem):
+            raise TypeError(f"Orthogonality needs an Eigenproblem, not a {type(data).__name__}.")
+        if any(getattr(state, "net", state) is self.model.net for state in self.states):
+            raise ValueError("A lower state uses the net that is being trained. Give each its own.")
+        data.lower, data.scales = list(map(_as_function, self.states)), None
+
+
+def _as_function(state: Any) -> Callable[[Array], Any]:
+    net = getattr(state, "net", state)
+    if isinstance(net, torch.nn.Module):
+        return lambda x: net(to_tensor(x)).detach()
+    if not callable(state):
+        raise TypeError(f"A lower state must be a model or a function, not {type(state).__name__}.")
+    return lambda x: np.asarray(state(x))

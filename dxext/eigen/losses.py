@@ -1,0 +1,97 @@
+"""The loss terms of an eigenproblem, which Adam and L-BFGS descend."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from dxext.tensors import Pointwise, to_tensor
+
+if TYPE_CHECKING:
+    from dxext.eigen.objective import Conditions, Eigenstates
+
+Run = Callable[[Tensor, Pointwise], Tensor]
+STEPS_PER_RETUNE = 10
+
+
+class Losses:
+    """Gives the terms [equation, normalisation, orthogonality, parity, each condition].
+
+    The equation's term is taken on the orthonormalised outputs, so shrinking a state gains nothing.
+    A residual is as small at a high state as at a low one. So unless an energy or data says which
+    is wanted, the PINN and the WAN are also pulled down by their Rayleigh quotient, with a
+    strength that is proportional to the residual and vanishes with it.
+    """
+
+    def __init__(self, objective: "Eigenstates") -> None:
+        self.objective, self.data = objective, objective.data
+        self.steps = STEPS_PER_RETUNE
+        self.pull = self.barrier = self.level = 0.0
+
+    def terms(self, on: "Conditions", run: Run) -> list[Tensor]:
+        data, h, volume = self.data, on.h, self.data.box.volume
+        root, scale = (volume * h.weights[:, None]).sqrt(), self.objective.scale**data.order
+        values = root * run(h.x.detach(), lambda x, u: u)
+        overlaps = values.T @ values
+        factor, failed = torch.linalg.cholesky_ex(overlaps)
+        if failed:
+            raise FloatingPointError(
+                "The states collapsed to zero or onto each other, or became NaN."
+            )
+        # The mix comes from a pass of its own, so dde.grad does not differentiate it by x.
+        mix = torch.linalg.inv(factor).T
+        states = values @ mix
+        callback = h.density if data.method == "drm" else h.apply
+        applied = run(
+            h.x, lambda x, u: torch.cat([callback(x, s) for s in (u @ mix).split(1, 1)], 1)
+        )
+        if data.method == "drm":
+            equation = quotient = (root**2 * applied).sum()
+        else:
+            matrix = states.T @ (root * applied)
+            quotient = matrix.trace()
+            residuals = root * applied - (
+                states @ matrix if data.energy is None else data.energy * states
+            )
+            adversary = self.objective.adversary
+            if adversary is not None and on is self.objective.train:
+                residuals = adversary.tests[:, : len(residuals)] @ residuals
+            equation = residuals.square().sum()
+        if self.steps >= STEPS_PER_RETUNE and on is self.objective.train:
+            self._retune(on, float(equation.detach()), float(quotient.detach()))
+        weight = self.barrier if data.method == "drm" else scale + self.pull * self.barrier
+        zero = quotient.new_zeros(())
+        wrong_parity = sum(
+            ((w @ run(x, lambda x, u: u) @ mix).square().sum() for x, w in on.mirrors), zero
+        )
+        terms = [
+            equation + self.pull * (quotient - self.level),
+            scale * (overlaps - torch.eye(data.k, device=overlaps.device)).square().sum(),
+            weight * (on.lower @ states).square().sum(),
+            weight * volume * wrong_parity,
+        ]
+        for target in on.sample.targets:
+            x = to_tensor(target.rule.x)
+            if not target.on_boundary:
+                terms.append(scale * volume * (target.shares @ run(x, target.error).square()).sum())
+            elif on.walls_forced:
+                terms.append(zero)
+            else:
+                misfit = (target.shares @ (run(x, lambda x, u: u) @ mix).square()).sum()
+                terms.append(data.penalty * scale * volume * misfit)
+        return terms
+
+    def _retune(self, on: "Conditions", equation: float, quotient: float) -> None:
+        """Set the weights that follow the state. They stay fixed for some steps, for L-BFGS."""
+        data, scale = self.data, self.objective.scale
+        self.steps, self.level = 0, quotient
+        # An overlap must cost more than the energy that it saves, and a lower state's energy is
+        # above the mean of the potential under it.
+        floors = (on.lower.square() @ on.h.potential).tolist()
+        saved = max((quotient / data.k - floor for floor in floors), default=0.0)
+        self.barrier = 2 * max(saved, scale)
+        if data.method != "drm" and data.energy is None and not data.measured:
+            self.pull = (
+                4 * (equation / data.k / scale**data.order) ** 0.5 * scale ** (data.order - 1)
+            )

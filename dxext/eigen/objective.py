@@ -1,0 +1,284 @@
+"""An eigenproblem bound to a net: its conditions as rows, its systems and its score."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import deepxde as dde
+import numpy as np
+import torch
+from torch import Tensor
+
+from dxext.eigen.hamiltonian import Hamiltonian, scalar_twin
+from dxext.eigen.losses import Losses
+from dxext.eigen.pencil import LeastResidual, Parts, Pencil, RayleighQuotient, diagonalised
+from dxext.formulations.adversary import Adversary, required
+from dxext.formulations.base import Objective, Score
+from dxext.formulations.conditions import Sample
+from dxext.formulations.flux import is_forced
+from dxext.jets import Integrals, PointRows, Rows, Stack
+from dxext.nets import Shallow
+from dxext.tensors import Array, to_numpy, to_tensor
+from dxext.units import UnitSource
+
+if TYPE_CHECKING:
+    from dxext.eigen.data import Eigenproblem
+
+STIFF = 1e4
+"""The weight of a condition that an exact solve can meet without harm, in kinetic energies."""
+MIRROR_POINTS = 256
+LOBE = 0.1
+"""The sign convention looks at the first point where a state has this much of its peak."""
+
+
+class Aligned(NamedTuple):
+    """States that are orthonormal in the mean and diagonalise H, on one rule."""
+
+    energies: Tensor
+    heads: Tensor
+    values: Tensor
+    residuals: Tensor
+    kinetic: Tensor
+
+
+def aligned(h: Hamiltonian, operator: Rows, shift: float, net: dde.nn.NN) -> Aligned:
+    """Mix the outputs of ``net`` into states. ``operator`` is the rows of H - ``shift``."""
+    heads = h.values.on(net).layers().head()
+    values, applied = (heads @ rows.on(net).basis() for rows in (h.values, operator))
+    energies, mix = diagonalised(values @ values.T, values @ applied.T)
+    values = mix @ values
+    residuals = mix @ applied - energies[:, None] * values
+    kinetic = (energies - values.square() @ (h.potential - shift)).abs()
+    return Aligned(energies + shift, mix @ heads, values, residuals, kinetic)
+
+
+def signs(values: Tensor) -> Tensor:
+    """Return the sign of each state's first lobe, given its values at points in sorted order."""
+    first = (
+        (values.abs() > LOBE * values.abs().amax(1, keepdim=True)).byte().argmax(1, keepdim=True)
+    )
+    return values.gather(1, first).sign()
+
+
+class Conditions:
+    """The rows of each condition on one sample. The squares of each sum to its mean square."""
+
+    def __init__(self, data: "Eigenproblem", sample: Sample, h: Hamiltonian) -> None:
+        self.data, self.sample, self.h = data, sample, h
+        self.lower = data.lower_states(sample)
+        self.walls_forced = all(is_forced(h.twin, t.rule) for t in sample.targets if t.on_boundary)
+        self.mirrors = [self._mirror(axis, sign) for axis, sign in data.parity.items()]
+
+    def _mirror(self, axis: int, sign: float) -> tuple[Tensor, Tensor]:
+        """Return some points and their images, and weights that take the part of wrong parity."""
+        rule = self.sample.interior
+        rule = rule.select(np.random.default_rng(0).permutation(len(rule.x))[:MIRROR_POINTS])
+        images = rule.x.copy()
+        images[:, axis] = 2 * self.data.box.centre[axis] - images[:, axis]
+        half = to_tensor(rule.weights / rule.weights.sum()).sqrt().diag() / 2
+        return to_tensor(np.vstack([rule.x, images])), torch.cat([half, -sign * half], 1)
+
+    def rows(
+        self, weights: Sequence[float], scale: float, wall: float, data: float = 1
+    ) -> list[Rows]:
+        """Return the rows, the square of each weighted by its loss weight times ``scale``."""
+        twin = self.h.twin
+        parts: list[Rows] = []
+        overlap, parity, *rest = (scale * weight / weights[0] for weight in weights[2:])
+        if len(self.lower):
+            parts.append(Integrals(self.lower * (STIFF * overlap) ** 0.5, self.h.values))
+        for x, mix in self.mirrors:
+            values = PointRows(twin, x, lambda x, u: u, x.new_ones(len(x)))
+            parts.append(Integrals(mix * (STIFF * parity) ** 0.5, values))
+        for target, weight in zip(self.sample.targets, rest, strict=True):
+            weight *= wall * (not self.walls_forced) if target.on_boundary else data
+            if weight:
+                x, root = to_tensor(target.rule.x), (weight * target.shares).sqrt()
+                parts.append(PointRows(twin, x, target.error, root))
+        return parts
+
+
+class Eigenstates(Objective):
+    """Every method is validated by the strong residual, relative to the state's kinetic energy."""
+
+    relative = True
+
+    def __init__(
+        self,
+        data: "Eigenproblem",
+        net: dde.nn.NN,
+        weights: Sequence[float],
+        critic: dde.nn.NN | None,
+    ) -> None:
+        self.data, self.net, self.weights = data, net, weights
+        twin = scalar_twin(net, data.geom)
+        self.train, self.check = (
+            Conditions(data, sample, Hamiltonian(data.problem, data.method, sample.interior, twin))
+            for sample in (data.training, data.validation)
+        )
+        h = self.train.h
+        self.layers = h.values.on(net).layers
+        if len(self.layers().head_bias) != data.k:
+            raise ValueError(
+                f"The net has {len(self.layers().head_bias)} outputs, but k is {data.k}."
+            )
+        self.target = None if data.energy is None else float(torch.as_tensor(data.energy).detach())
+        self.least_kinetic = float(h.kinetic @ to_tensor(np.pi / 2 / data.box.half) ** 2)
+        self.plain = self.train.walls_forced and not (
+            data.parity or len(self.train.lower) or data.measured
+        )
+        self._find_scales()
+        self.operator = self.check.h.shifted(self.shift)
+        self.losses = Losses(self)
+        if data.adversarial:
+            self.adversary = Adversary(
+                required(critic),
+                self.parts.paired.on(net),
+                self.energy_norm.on(net),
+                self._residual,
+                seed=data.seed,
+            )
+
+    def _find_scales(self) -> None:
+        """Set the shift σ of the operator, just under the states, and their kinetic energy."""
+        data, h = self.data, self.train.h
+        if data.scales is None:
+            self.shift, self.scale = float(h.potential.min()), self.least_kinetic
+            for _ in range(2):
+                heads = self._start(1e-4)
+                self.shift, self.scale = data.scales or (self.shift, self.scale)
+            if not self.layers().head().any():
+                self.layers().set_head(heads)
+        assert data.scales is not None
+        self.shift, self.scale = data.scales
+
+    def _start(self, ridge: float) -> Tensor:
+        """Return the heads of the Ritz states that the problem asks for."""
+        data, h = self.data, self.train.h
+
+        def basis(rows: Rows) -> Tensor:
+            return rows.on(self.net).basis()
+
+        penalties = self.train.rows(self.weights, self.scale, STIFF, data=0)
+        below = self.shift if data.scales is None else data.scales[0]
+        energies, heads = h.rayleigh_ritz(basis, below=below, ridge=ridge, penalties=penalties)
+        heads = heads / data.box.volume**0.5
+        cost = energies if self.target is None else (energies - self.target).abs()
+        if data.measured:
+            rows = Stack(self.train.rows(self.weights, 1.0, wall=0)[-len(data.measured) :])
+            assert rows.offset is not None
+            fitted = heads @ basis(rows)
+            sign = -(fitted @ rows.offset).sign().add(0.5).sign()[:, None]
+            heads, misfit = sign * heads, (sign * fitted + rows.offset).square().sum(1)
+            misfit = misfit * self.scale * data.box.volume
+            if self.target is None:
+                cost = misfit + (energies if data.method == "drm" else 1e-3 * energies)
+        chosen = cost.argsort(stable=True)[: data.k].sort().values
+        energies, heads = energies[chosen], heads[chosen]
+        values = heads @ basis(h.values)
+        kinetic = energies - values.square() @ h.potential / values.square().sum(1)
+        kinetic = kinetic.clamp(min=self.least_kinetic)
+        data.scales = float(energies[0] - kinetic[0]), float(kinetic.max())
+        return heads
+
+    @functools.cached_property
+    def conditions(self) -> list[Rows]:
+        """The conditions on the training rule, weighted for the method."""
+        return self.train.rows(self.weights, self.scale**self.data.order, self.data.penalty)
+
+    @functools.cached_property
+    def energy_norm(self) -> Rows:
+        return Stack([self.train.h.energy_norm(self.shift, self.data.seed), *self.conditions])
+
+    @functools.cached_property
+    def parts(self) -> Parts:
+        h, data = self.train.h, self.data
+        return Parts(
+            operator=Stack([h.shifted(self.shift), *self.conditions]),
+            values=h.values,
+            paired=h.values if data.method == "pinn" else Stack([h.values, *self.conditions]),
+            norm=1 / data.box.volume,
+            energy=None if data.given_energy is None else data.given_energy - self.shift,
+            start=self._start,
+        )
+
+    @functools.cached_property
+    def system(self) -> Pencil:
+        if self.data.method == "pinn":
+            return LeastResidual(self.net, self.parts)
+        return RayleighQuotient(self.net, self.parts, self.energy_norm)
+
+    def system_for(self, *, trunk: bool) -> Pencil:
+        if self.adversary is None:
+            return self.system
+        return LeastResidual(self.net, self.parts, self.adversary.turn(tangents=trunk))
+
+    def _residual(self) -> Tensor:
+        """Return the residual of the worst state, on the training rule."""
+        parts = self.parts
+        rows = parts.operator.parts[0]
+        residuals = aligned(self.train.h, rows, self.shift, self.net).residuals
+        worst = residuals[residuals.norm(dim=1).argmax()]
+        return torch.nn.functional.pad(worst, (0, parts.operator.size - len(worst)))
+
+    @functools.cached_property
+    def _checks(self) -> list[Rows]:
+        return self.check.rows(self.weights, self.scale**2, 1.0)
+
+    def states(self) -> Aligned:
+        """Return the net's states on the validation rule."""
+        states = aligned(self.check.h, self.operator, self.shift, self.net)
+        return states._replace(kinetic=states.kinetic.clamp(min=self.least_kinetic))
+
+    def score(self) -> Score:
+        try:
+            states = self.states()
+        except FloatingPointError:
+            return Score(math.nan)
+        sizes, root = states.residuals.norm(dim=1), self.data.box.volume**0.5
+        squares = sizes.square()
+        if self.data.given_energy is not None:
+            squares += (states.energies - self.data.given_energy).square()
+        for rows in self._checks:
+            assert rows.offset is not None
+            squares += (
+                (states.heads @ rows.on(self.net).basis() + root * rows.offset).square().sum(1)
+            )
+        residual = float((squares / states.kinetic**2).mean().sqrt())
+        if self.plain and self.target is None:
+            return Score(residual, float(states.energies.sum()), float(sizes.sum()))
+        return Score(residual)
+
+    def residual_map(self) -> Array:
+        states = self.states()
+        residuals = states.residuals / states.kinetic[:, None] / self.check.h.weights.sqrt()
+        # A norm would fold the residuals at their zeros, and look rough there.
+        mix = to_tensor(np.random.default_rng(0).choice([-1.0, 1.0], len(residuals)))
+        return to_numpy(mix @ residuals)
+
+    def widen(self, source: UnitSource, count: int) -> None:
+        """Also put units in every well: one that no state has found yet leaves no residual."""
+        super().widen(source, count)
+        assert isinstance(self.net, Shallow) and self.data.scales is not None
+        scouts = in_wells(source, self.check.h.potential, self.shift + 2 * self.scale)
+        self.net.widen(scouts.any_scale(max(count // 8, 8)).units(source.rng))
+
+    def before_gradient_steps(self, count: int) -> None:
+        super().before_gradient_steps(count)
+        self.losses.steps += count
+
+    def finish(self) -> None:
+        """Order, normalise and sign the states, and publish their energies."""
+        states, data = self.states(), self.data
+        sign = 1 if data.measured else signs(states.values / self.check.h.weights.sqrt())
+        self.layers().set_head(sign * states.heads / data.box.volume**0.5)
+        data.energies = to_numpy(states.energies)
+        with torch.no_grad():
+            for variable in data.variables:
+                variable.copy_(states.energies[0])
+
+
+def in_wells(source: UnitSource, potential: Tensor, ceiling: float) -> UnitSource:
+    """Return a source of units at the nodes where the potential is low."""
+    return source.around(to_numpy((potential <= max(ceiling, float(potential.min()))).double()))

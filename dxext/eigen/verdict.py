@@ -1,0 +1,147 @@
+"""What can be said of computed states without the answer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dxext.eigen.hamiltonian import Hamiltonian, coefficients
+from dxext.eigen.objective import Aligned, Eigenstates, aligned, in_wells, signs
+from dxext.equations import gradient
+from dxext.estimate import POINTS, SAFETY, TEST_FUNCTIONS
+from dxext.jets import PointRows, Rows
+from dxext.nets import ACTIVATIONS, Shallow
+from dxext.tensors import Array, to_numpy, to_tensor
+from dxext.units import UnitSource
+
+EPS = float(np.finfo(float).eps)
+INDISTINCT = 1e-10
+"""Energies closer than this many kinetic energies are one level."""
+LEANING = 1e-6
+"""A state leans on a wall that raises its energy by this many kinetic energies."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One entry per output of the net, with the heads that make the outputs these states."""
+
+    heads: Tensor
+    energies: Array
+    state_errors: Array
+    energy_errors: Array
+    levels: np.ndarray
+    missed: np.ndarray
+    wall_shifts: Array
+    leans_on_wall: np.ndarray
+    unbound: np.ndarray
+
+
+def judge(objective: Eigenstates) -> Verdict:
+    """Judge the net's states on a rule, and by test functions, that training has never met.
+
+    Rayleigh-Ritz on the states and the test functions together gives modes ψᵢ. By perturbation
+    theory a state with residual ρ is off by ⟨ψᵢ, ρ⟩/(Eᵢ - E) along each mode outside its own level.
+    A mode that lies well below the state of the same rank is a state that was missed.
+    """
+    data, net, shift = objective.data, objective.net, objective.shift
+    plan = data.training.plan.unseen(POINTS)
+    h = Hamiltonian(data.problem, data.method, data.box.interior(plan), objective.train.h.twin)
+    states = aligned(h, h.shifted(shift), shift, net)
+    energies, kinetic = states.energies, states.kinetic.clamp(min=objective.least_kinetic)
+
+    source = UnitSource(data.training.plan, ACTIVATIONS, np.random.default_rng([data.seed, 2]))
+    wells = in_wells(source, objective.check.h.potential, float(energies[-1]))
+    shapes = source.any_scale(TEST_FUNCTIONS // 2).joined(wells.any_scale(TEST_FUNCTIONS // 2))
+    critic = Shallow(data.geom, shapes.units(source.rng))
+
+    def basis(rows: Rows) -> Tensor:
+        return torch.cat([states.heads @ rows.on(net).basis(), rows.on(critic).basis()])
+
+    modes, mixes = h.rayleigh_ritz(basis, below=float(energies[0] - kinetic[0]))
+    tests = torch.cat([states.values, h.values.on(critic).basis()])
+    pushes = (states.residuals @ tests.T @ mixes.T).abs()
+    gaps = modes - energies[:, None]
+    # The second-order shift, which cannot exceed the coupling itself.
+    second_order = torch.minimum(pushes**2 / gaps.abs(), pushes).nan_to_num().sum(1)
+    by_rule = (objective.states().energies - energies).abs()
+    rounding = 10 * EPS * (energies.abs() + kinetic + (energies - shift).abs())
+    energy_errors = SAFETY**2 * second_order + SAFETY * by_rule + rounding
+
+    apart = (
+        energies.diff() > 2 * (energy_errors[1:] + energy_errors[:-1]) + INDISTINCT * kinetic[1:]
+    )
+    levels = torch.cat([apart.new_zeros(1), apart]).cumsum(0)
+    same = gaps.abs() <= (2 * energy_errors + INDISTINCT * kinetic)[:, None]
+    same[:, : len(levels)] |= levels == levels[:, None]
+    errors = torch.where(same, 0, pushes / gaps) ** 2 * (1 + gaps.clamp(min=0) / kinetic[:, None])
+    heads = _canonical(states, levels, h, data.box.centre, data.box.half)
+    checked = heads @ objective.check.h.values.on(net).basis()
+    by_rule = (checked @ checked.T - torch.eye(len(heads), device=heads.device)).norm(dim=1)
+    state_errors = (SAFETY * errors.sum(1).sqrt() + by_rule).clamp(10 * EPS, 1)
+
+    missed = modes[: len(energies)] < energies - 2 * energy_errors - 1e-3 * kinetic
+    state_errors[missed] = 1.0
+    energy_errors = torch.where(
+        missed, energy_errors + SAFETY * (energies - modes[: len(energies)]), energy_errors
+    )
+    wall_shifts, unbound = _walls(objective, heads, energies)
+    leans = wall_shifts > LEANING * kinetic
+    rest = (
+        energies,
+        state_errors,
+        energy_errors,
+        levels,
+        missed,
+        wall_shifts,
+        leans,
+        leans & unbound,
+    )
+    return Verdict(heads / data.box.volume**0.5, *map(to_numpy, rest))
+
+
+def _canonical(
+    states: Aligned, levels: Tensor, h: Hamiltonian, centre: Array, half: Array
+) -> Tensor:
+    """Return heads that do not depend on the seed: signed, and sorted by shape within a level."""
+    unit = (h.x - to_tensor(centre)) / to_tensor(half)
+    # Unequal weights on the axes split every level that a symmetry of the box has made.
+    spread = unit.square() @ to_tensor(0.618 ** np.arange(len(half)))
+    mix = torch.block_diag(
+        *(
+            torch.linalg.eigh((part * spread) @ part.T).eigenvectors.T
+            for part in states.values.split(levels.bincount().tolist())
+        )
+    )
+    return signs(mix @ states.values / h.weights.sqrt()) * mix @ states.heads
+
+
+def _walls(objective: Eigenstates, heads: Tensor, energies: Tensor) -> tuple[Tensor, Tensor]:
+    """Return how much the artificial walls raise each energy, and whether it is above them.
+
+    Moving a wall out by δ lowers E by δ∮a(∂u/∂n)² (Hadamard), and a tail reaches 1/2κ beyond it.
+    The walls of a constant potential are the problem itself, and so is one where it diverges.
+    """
+    data, h = objective.data, objective.check.h
+    wall = data.box.boundary(data.validation.plan)
+    assert wall.normals is not None
+    near, nearer = (
+        coefficients(
+            data.problem, data.method, to_tensor(wall.x - inset * wall.normals * data.box.half)
+        )[1]
+        for inset in (1e-6, 1e-9)
+    )
+    artificial = (nearer - near).abs() <= near.abs() + h.potential.std()
+    artificial &= h.potential.max() > h.potential.min()
+    normals = to_tensor(wall.normals)
+    rows = PointRows(
+        h.twin,
+        to_tensor(wall.x),
+        lambda x, u: (gradient(u, x) * normals).sum(1, keepdim=True),
+        to_tensor(wall.weights).sqrt(),
+    )
+    kinetic = normals.abs() @ h.kinetic
+    pressure = artificial * kinetic * (heads @ rows.on(objective.net).basis()).square()
+    decay = ((near - energies[:, None]).clamp(min=0) / kinetic).sqrt()
+    shifts = pressure * torch.minimum(0.5 / decay, normals.abs() @ to_tensor(data.box.half))
+    return shifts.sum(1), (shifts * (decay == 0)).sum(1) > shifts.sum(1) / 2
