@@ -111,7 +111,11 @@ class Settings:
         """Return the options of a formulation that fix its first rule."""
         points = self.points
         if points is None and self.optimizer == "gauss-newton":
-            size = net.width * (net.geom.dim + 2) if isinstance(net, Shallow) else net.num_trainable_parameters()
+            size = (
+                net.width * (net.geom.dim + 2)
+                if isinstance(net, Shallow)
+                else net.num_trainable_parameters()
+            )
             points = int(np.clip(4 * size, 256, 4096))
         return {"num_domain": points, "seed": self.seed}
 

@@ -28,7 +28,9 @@ def estimate_error(data: WeakForm, net: dde.nn.NN, trained_on: Plan) -> float:
     sample = Sample.of(data.box, trained_on.unseen(POINTS), data.bcs)
     rows = data.rows(net, sample, [1.0] * (1 + len(data.bcs)))
     audit = Audit(rows, data.geom, TEST_FUNCTIONS, np.random.default_rng([data.seed, 2]))
-    error = SAFETY * audit.l2_bound()
+    visible, bound = audit.l2_error()
+    # The bound overshoots by the error's frequency, and the visible part falls short of the whole.
+    error = SAFETY * bound ** (2 / 3) * visible ** (1 / 3)
     u = evaluate(net, to_tensor(sample.interior.x), lambda x, u: u)
     size = float((to_tensor(sample.interior.weights) @ u.square()).sqrt())
     if error == 0:

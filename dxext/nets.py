@@ -40,12 +40,9 @@ class Units(NamedTuple):
 class Shallow(dde.nn.NN):
     """One hidden layer of waves, fronts and bumps, in that order, which can grow while it trains.
 
-    Waves resolve oscillations, fronts resolve layers, and bumps resolve peaks and corners. Waves
-    and fronts are trained; a bump stays where it was put. All have derivatives in closed form.
+    Waves resolve oscillations, fronts resolve layers, and bumps resolve peaks and corners. All
+    have derivatives in closed form.
     """
-
-    bump_weight: Tensor
-    bump_shift: Tensor
 
     def __init__(
         self,
@@ -72,8 +69,8 @@ class Shallow(dde.nn.NN):
         shift = (self.bias.detach()[:, None] / weight.shape[1]).expand_as(weight)
         index = torch.arange(self.width, device=weight.device)
         return Units(
-            torch.cat([weight, self.bump_weight]),
-            torch.cat([shift, self.bump_shift]),
+            torch.cat([weight, self.bump_weight.detach()]),
+            torch.cat([shift, self.bump_shift.detach()]),
             (index >= self.waves).long() + (index >= ridges).long(),
         )
 
@@ -82,8 +79,8 @@ class Shallow(dde.nn.NN):
         weight, shift, kind = units.select(order)
         self.weight = Parameter(weight[kind != BUMP])
         self.bias = Parameter(shift[kind != BUMP].sum(1))
-        self.register_buffer("bump_weight", weight[kind == BUMP])
-        self.register_buffer("bump_shift", shift[kind == BUMP])
+        self.bump_weight = Parameter(weight[kind == BUMP])
+        self.bump_shift = Parameter(shift[kind == BUMP])
         self.head_weight = Parameter(head_weight[:, order])
         self.waves = int((kind == WAVE).sum())
 
@@ -91,6 +88,9 @@ class Shallow(dde.nn.NN):
         """Add ``units`` without changing the function that the net computes."""
         head = torch.nn.functional.pad(self.head_weight.detach(), (0, len(units.kind)))
         self.set_units(self.units.joined(units), head)
+
+    def prune(self, keep: Tensor) -> None:
+        self.set_units(self.units.select(keep), self.head_weight.detach()[:, keep])
 
     def forward(self, x: Tensor) -> Tensor:
         unit = self.unit(x)
@@ -111,8 +111,7 @@ class Shallow(dde.nn.NN):
         for name in ("weight", "bias", "head_weight", "bump_weight", "bump_shift"):
             present, shape = getattr(self, name), state[prefix + name].shape
             if present.shape != shape:
-                room = present.new_empty(shape)
-                setattr(self, name, Parameter(room) if isinstance(present, Parameter) else room)
+                setattr(self, name, Parameter(present.new_empty(shape)))
         super()._load_from_state_dict(state, prefix, *args)
 
 

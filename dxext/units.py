@@ -12,7 +12,7 @@ from dxext.nets import ACTIVATIONS, BUMP, FRONT, WAVE, Units
 from dxext.tensors import Array, to_numpy, to_tensor
 
 GENTLEST = 0.3
-STEEPEST = np.array([1.6, 0.5, 0.5])
+STEEPEST = np.array([1.6, 0.5, 0.6])
 """The largest weight of a wave, a front and a bump, times the spacing of the rule."""
 
 
@@ -107,11 +107,18 @@ class UnitSource:
         turned = weight * rng.choice([-1, 1], weight.shape) + 0.5 * turn
         turned *= size / np.linalg.norm(turned, axis=1, keepdims=True)
         bump = kind[:, None] == BUMP
-        weight = np.where(bump, weight * np.exp(0.1 * rng.normal(size=weight.shape)), turned)
-        weight *= np.exp(0.2 * rng.normal(size=(count, 1)))
+        # A near copy of a unit adds its derivatives to the span, as training it would.
+        near = rng.random((count, 1)) < 0.4
+        change = np.where(near, 10 ** rng.uniform(-1, 0, (count, 1)), 1.0)
+        weight = np.where(
+            bump, weight * np.exp(0.1 * change * rng.normal(size=weight.shape)), turned
+        )
+        weight *= np.exp(0.2 * change * rng.normal(size=(count, 1)))
         reach = np.minimum(1 / np.where(bump, weight, size), 0.5)
-        nearby = (centre + reach * rng.normal(size=centre.shape)).clip(-1 - reach, 1 + reach)
-        centre = np.where(rng.random((count, 1)) < 0.4, nearby, self._centres(count))
+        nearby = (centre + change * reach * rng.normal(size=centre.shape)).clip(
+            -1 - reach, 1 + reach
+        )
+        centre = np.where(near, nearby, self._centres(count))
         limit = self._limits(kind, centre)
         weight /= np.maximum((np.abs(weight) / limit).max(1, keepdims=True), 1)
         return self._resolved(Shapes(kind, weight, centre))
@@ -127,18 +134,25 @@ class UnitSource:
         return STEEPEST[kind, None] / spacing
 
     def _resolved(self, shapes: Shapes) -> Shapes:
-        """Drop steep units that reach out of the fine panels and slip between coarser nodes."""
-        limit = STEEPEST[shapes.kind, None] / self.plan.coarsest()
-        steep = (shapes.kind != WAVE) & (np.abs(shapes.weight) > limit).any(1)
-        kind, weight, centre = map(to_tensor, shapes.select(steep))
+        units = Units(*map(to_tensor, (shapes.weight, -shapes.weight * shapes.centre, shapes.kind)))
+        return shapes.select(to_numpy(self.resolves(units, 1e-3)))
+
+    def resolves(self, units: Units, tolerance: float) -> torch.Tensor:
+        """Say which units both rules see, and see alike.
+
+        A steep unit can reach out of the fine panels and slip between coarser nodes, and training
+        can shrink a bump or move it away. The head would then make a spike that no rule sees.
+        """
+        weight, shift, kind = units
+        limit = to_tensor(STEEPEST)[kind.long(), None] / to_tensor(self.plan.coarsest())
+        far = (kind == BUMP) & ((shift.abs() - weight.abs()).clamp(min=0).norm(dim=1) > 3)
+        steep = (kind != WAVE) & (weight.abs() > limit).any(1) & ~far
+        weight, shift, kind = units.select(steep)
         masses = []
         for x, weights in self.rules:
-            z = [
-                w[:, None] * (xi - c[:, None])
-                for w, xi, c in zip(weight.T, to_tensor(x.T), centre.T, strict=True)
-            ]
-            distance = torch.where(kind[:, None] == BUMP, sum(zi**2 for zi in z), sum(z) ** 2)
-            masses.append(to_numpy(distance.clamp_(max=120).neg_().exp_() @ to_tensor(weights)))
-        keep = ~steep
-        keep[steep] = (np.abs(masses[0] - masses[1]) < 1e-3 * masses[1]) & (masses[1] > 1e-30)
-        return shapes.select(keep)
+            z = torch.addcmul(shift.T[:, :, None], weight.T[:, :, None], to_tensor(x.T)[:, None])
+            distance = torch.where(kind[:, None] == BUMP, z.square().sum(0), z.sum(0) ** 2)
+            masses.append(distance.clamp_(max=120).neg_().exp_() @ to_tensor(weights))
+        keep = ~(steep | far)
+        keep[steep] = ((masses[0] - masses[1]).abs() < tolerance * masses[1]) & (masses[1] > 1e-30)
+        return keep

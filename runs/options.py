@@ -2,7 +2,7 @@
 
 import argparse
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,12 @@ PASSED_ON = (
 )
 
 
-def parser_for(description: str | None, name: str, seconds: float) -> argparse.ArgumentParser:
+def parser_for(
+    description: str | None, name: str, seconds: float, rivals: Sequence[str] = ("stock",)
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
-    add("--method", "--methods", nargs="+", choices=("stock", *METHODS, "all"), default=["all"])
+    add("--method", "--methods", nargs="+", choices=(*METHODS, *rivals, "all"), default=["all"])
     add("--optimizer", choices=OPTIMIZERS, default=OPTIMIZERS[0])
     add("--width", type=int, help="units per hidden layer (default: grown as needed)")
     add("--depth", type=int, help="hidden layers (default: 1, or 3 under Adam)")
@@ -55,8 +57,8 @@ def parser_for(description: str | None, name: str, seconds: float) -> argparse.A
     return parser
 
 
-def methods(args: argparse.Namespace) -> list[str]:
-    return ["stock", *METHODS] if "all" in args.method else list(dict.fromkeys(args.method))
+def methods(args: argparse.Namespace, rivals: Sequence[str] = ("stock",)) -> list[str]:
+    return [*METHODS, *rivals] if "all" in args.method else list(dict.fromkeys(args.method))
 
 
 def solver_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -68,5 +70,5 @@ def usage_errors(parser: argparse.ArgumentParser) -> Iterator[None]:
     """Report the library's refusal of an option as a usage error, without a traceback."""
     try:
         yield
-    except ValueError as error:
+    except (ValueError, NotImplementedError) as error:
         parser.error(str(error))

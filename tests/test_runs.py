@@ -2,8 +2,12 @@
 
 import json
 
+import kh
+import numpy as np
+import oscillator
 import poisson_nd
 import pytest
+import well
 
 
 def test_poisson_nd(tmp_path, capsys):
@@ -25,3 +29,25 @@ def test_a_bad_option_is_a_usage_error(tmp_path, capsys):
     with pytest.raises(SystemExit):
         poisson_nd.main(["--seconds", "-1", "--out", str(tmp_path)])
     assert "seconds must be a positive" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments", "energies"),
+    [
+        (well, "--states 2 --method pinn stock fd", [np.pi**2 / 8, np.pi**2 / 2]),
+        (oscillator, "--dim 2 --omega 1 2 --states 2 --method drm", [1.5, 2.5]),
+        (kh, "--alpha 5 --states 1 --method wan", [-0.017622678568258]),
+    ],
+)
+def test_eigenstate_scripts(script, arguments, energies, tmp_path):
+    script.main([*arguments.split(), "--tol", "1e-3", "--out", str(tmp_path)])
+    rows = json.loads((tmp_path / "results.json").read_text())
+    assert {row["method"] for row in rows} == set(arguments.split("--method")[1].split())
+    for row in rows:
+        assert row["energy_error"] == pytest.approx(
+            abs(row["energy"] - energies[row["state"]]), abs=1e-12
+        )
+        if row["method"] != "stock":
+            assert row["energy"] == pytest.approx(energies[row["state"]], rel=1e-5)
+            assert row["rel_l2"] < 1e-3
+    assert len(list(tmp_path.glob("states*.png"))) == 1

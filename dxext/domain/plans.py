@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,11 +37,26 @@ def _gauss(order: int) -> tuple[Array, Array]:
     return roots_legendre(order)
 
 
-def axis_nodes(axis: Axis) -> tuple[Array, Array]:
+class Focus(NamedTuple):
+    """Spaces the nodes of an axis as √(width² + (x - centre)²), by a map that keeps them Gauss."""
+
+    centre: float
+    width: float
+
+
+def _mapped(x: Array, focus: Focus | None) -> Array:
+    return x if focus is None else np.arcsinh((x - focus.centre) / focus.width)
+
+
+def axis_nodes(axis: Axis, focus: Focus | None) -> tuple[Array, Array]:
     """Return the composite Gauss rule of one axis, with weights that sum to 1."""
-    nodes = [(a + b) / 2 + (b - a) / 2 * _gauss(n)[0] for a, b, n in axis]
-    weights = [(b - a) / 4 * _gauss(n)[1] for a, b, n in axis]
-    return np.concatenate(nodes), np.concatenate(weights)
+    ends = _mapped(np.array(axis)[:, :2], focus)
+    rules = [(a, b, *_gauss(panel.order)) for (a, b), panel in zip(ends, axis, strict=True)]
+    nodes = np.concatenate([(a + b) / 2 + (b - a) / 2 * x for a, b, x, _ in rules])
+    weights = np.concatenate([(b - a) / 4 * w for a, b, _, w in rules])
+    if focus is None:
+        return nodes, weights
+    return focus.centre + focus.width * np.sinh(nodes), weights * focus.width * np.cosh(nodes)
 
 
 def _scaled(axis: Axis, factor: float) -> Axis:
@@ -55,14 +70,14 @@ def _scaled(axis: Axis, factor: float) -> Axis:
     return tuple(panels)
 
 
-def cut(axis: Axis, at: float) -> Axis:
+def cut(axis: Axis, focus: Focus | None, at: float) -> Axis:
     """Split the panel that holds ``at``, keeping the spacing of its points."""
     panels: list[Panel] = []
     for a, b, n in axis:
         if a + SMALLEST_PANEL < at < b - SMALLEST_PANEL:
-            for lower, upper in ((a, at), (at, b)):
-                order = math.ceil(n * ((upper - lower) / (b - a)) ** 0.75)
-                panels.append(Panel(lower, upper, max(order, SPOT_ORDER)))
+            lengths = np.diff(_mapped(np.array([a, at, b]), focus))
+            orders = np.ceil(n * (lengths / lengths.sum()) ** 0.75).clip(min=SPOT_ORDER)
+            panels += [Panel(a, at, int(orders[0])), Panel(at, b, int(orders[1]))]
         else:
             panels.append(Panel(a, b, n))
     return tuple(panels)
@@ -73,6 +88,15 @@ class Grid:
     """A tensor product of composite Gauss rules."""
 
     axes: tuple[Axis, ...]
+    foci: tuple[Focus | None, ...]
+
+    @functools.cached_property
+    def lines(self) -> list[tuple[Array, Array]]:
+        """The nodes and weights of each axis."""
+        return list(map(axis_nodes, self.axes, self.foci))
+
+    def with_axes(self, axes: Iterable[Axis]) -> "Grid":
+        return Grid(tuple(axes), self.foci)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -84,36 +108,37 @@ class Grid:
 
     def nodes(self) -> tuple[Array, Array]:
         points, weights = np.empty((1, 0)), np.ones(1)
-        for x, w in map(axis_nodes, self.axes):
+        for x, w in self.lines:
             points = np.column_stack([np.repeat(points, len(x), 0), np.tile(x, len(points))])
             weights = np.outer(weights, w).ravel()
         return points, weights
 
     def face(self, axis: int, sign: int) -> "Grid":
-        return Grid(self.axes[:axis] + self.axes[axis + 1 :])
+        return Grid(
+            self.axes[:axis] + self.axes[axis + 1 :], self.foci[:axis] + self.foci[axis + 1 :]
+        )
 
     def spacing(self, points: Array) -> Array:
         """Return the distance between the nodes around ``points``, along each axis."""
         columns = []
-        for axis, x in zip(self.axes, points.T, strict=True):
-            nodes, weights = axis_nodes(axis)
+        for (nodes, weights), x in zip(self.lines, points.T, strict=True):
             # Nodes crowd at the end of a panel, but only over a few of them.
             columns.append(np.interp(x, nodes, 2 * maximum_filter1d(weights, 3)))
         return np.column_stack(columns)
 
     def coarsest(self) -> Array:
-        """Return the largest spacing along each axis."""
-        return np.array([max((b - a) / n for a, b, n in axis) for axis in self.axes])
+        """Return the mean spacing of each axis's coarsest panel, which is 2/π of its largest."""
+        return np.array([4 / np.pi * weights.max() for _, weights in self.lines])
 
     def resized(self, size: int) -> "Grid":
         """Return a grid of at least ``size`` points, spread as these are."""
         factor = max(size / self.size, 1) ** (1 / len(self.axes))
-        return Grid(tuple(_scaled(axis, factor) for axis in self.axes))
+        return self.with_axes(_scaled(axis, factor) for axis in self.axes)
 
     def independent(self) -> "Grid":
         """Return a finer grid with the same panels, whose nodes fall between these."""
         factor = 1.5 ** (1 / len(self.axes))
-        return Grid(tuple(_scaled(axis, factor) for axis in self.axes))
+        return self.with_axes(_scaled(axis, factor) for axis in self.axes)
 
     def unseen(self, size: int) -> "Grid":
         """Return a third grid of at least ``size`` points, finer than ``independent()``."""
@@ -123,14 +148,14 @@ class Grid:
     def split(self, edges: Sequence[Array]) -> "Grid":
         """Return a grid whose panels end at the given coordinates, and shrink towards them."""
         axes, levels = [], GRADING_LEVELS.get(len(self.axes), 0)
-        for axis, positions in zip(self.axes, edges, strict=True):
+        for axis, focus, positions in zip(self.axes, self.foci, edges, strict=True):
             graded = levels if len(positions) <= 8 else 0
             for at in positions:
-                axis = cut(axis, at)
+                axis = cut(axis, focus, at)
             for at, level, side in itertools.product(positions, range(graded), (-1, 1)):
-                axis = cut(axis, at + side * 0.05 * 0.2**level)
+                axis = cut(axis, focus, at + side * 0.05 * 0.2**level)
             axes.append(axis)
-        return Grid(tuple(axes))
+        return self.with_axes(axes)
 
     def adapted(self, size: int, residual: Array) -> "Grid":
         """Return a grid of at least ``size`` points, placed where ``residual`` varies most.
@@ -147,15 +172,21 @@ class Grid:
             steps = np.diff(density, axis=k) ** 2 * np.delete(weights, 0, axis=k)
             variation = steps.sum(others) + np.finfo(float).tiny
             roughness.append(variation.sum())
-            for at in _around_spots(axis_nodes(check.axes[k])[0], variation):
-                axis = cut(axis, at)
+            for at in _around_spots(check.lines[k][0], variation):
+                axis = cut(axis, self.foci[k], at)
             axes.append(axis)
         # Cuts along one axis add whole rows of points, so they wait until those can be afforded.
-        if Grid(tuple(axes)).size > max(2.5 * size, self.size + 200):
+        if self.with_axes(axes).size > max(2.5 * size, self.size + 200):
             axes = list(self.axes)
-        growth = max(size / Grid(tuple(axes)).size, 1)
+        elif axes != list(self.axes):
+            # Nor may they use up the points that the other axes are due.
+            axes = [
+                _scaled(new, 1.2) if new == old else new
+                for new, old in zip(axes, self.axes, strict=True)
+            ]
+        growth = max(size / self.with_axes(axes).size, 1)
         shares = np.array(roughness) / sum(roughness)
-        return Grid(tuple(map(_scaled, axes, growth**shares)))
+        return self.with_axes(map(_scaled, axes, growth**shares))
 
 
 def _around_spots(nodes: Array, variation: Array) -> list[float]:
@@ -224,4 +255,4 @@ def plan_for(dim: int, size: int, seed: int, *, exact: bool = False) -> Plan:
     """
     if dim > MAX_GRID_DIM and not (exact and dim <= 5):
         return Cloud(dim, size, (seed,))
-    return Grid(((Panel(-1.0, 1.0, 4),),) * dim).resized(size)
+    return Grid(((Panel(-1.0, 1.0, 4),),) * dim, (None,) * dim).resized(size)

@@ -29,7 +29,7 @@ def fitted_to(box: Box, plan: Plan, data: Data) -> Plan:
     scans = [Scan.along(axis, box, data) for axis in range(box.dim)]
     grid = plan.split([find_jumps(scan) for scan in scans])
     assert isinstance(grid, Grid)
-    return Grid(tuple(map(_resolving, grid.axes, scans)))
+    return grid.with_axes(map(_resolving, grid.axes, scans))
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Scan:
 
 
 def _resolving(axis: Axis, scan: Scan) -> Axis:
-    """Halve the panels on which no polynomial of half their order follows the data, worst first."""
+    """Refine the panels on which no polynomial of lower order follows the data, worst first."""
 
     @functools.cache
     def misfit(panel: Panel) -> float:
@@ -67,7 +67,7 @@ def _resolving(axis: Axis, scan: Scan) -> Axis:
         if inside.sum() < 2 * panel.order:
             return 0.0
         t = np.interp(scan.t[inside], panel[:2], (-1, 1))
-        q = np.linalg.qr(np.polynomial.legendre.legvander(t, min(panel.order // 2, 32))).Q
+        q = np.linalg.qr(np.polynomial.legendre.legvander(t, min(panel.order * 2 // 3, 32))).Q
         return float(np.abs(scan.values[:, inside] @ q @ q.T - scan.values[:, inside]).max())
 
     panels, tolerance = list(axis), 1e-3 * np.ptp(scan.values) + 1e-12 * np.abs(scan.values).max()
@@ -76,8 +76,12 @@ def _resolving(axis: Axis, scan: Scan) -> Axis:
         if not misfit(worst) > tolerance:
             break
         a, b, order = worst[0], worst[1], max(math.ceil(0.6 * worst.order), 2 * SPOT_ORDER)
+        parts = [Panel(a, (a + b) / 2, order), Panel((a + b) / 2, b, order)]
+        # One panel of higher order takes fewer nodes, where that is enough.
+        raised = (worst._replace(order=order) for order in (28, 36, 48) if order > worst.order)
+        parts = next(([panel] for panel in raised if misfit(panel) <= tolerance), parts)
         where = panels.index(worst)
-        panels[where : where + 1] = Panel(a, (a + b) / 2, order), Panel((a + b) / 2, b, order)
+        panels[where : where + 1] = parts
     return tuple(panels)
 
 

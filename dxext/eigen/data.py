@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxext.domain.plans import MAX_GRID_DIM
+from dxext.domain.plans import MAX_GRID_DIM, Grid, Plan
 from dxext.driver import METHODS, require_choice, require_count
 from dxext.eigen.objective import Eigenstates
+from dxext.eigen.weyl import focused
 from dxext.formulations.base import Formulation, Objective
 from dxext.formulations.conditions import Sample, with_walls
 from dxext.jets import evaluate
@@ -104,6 +105,11 @@ class Eigenproblem(Formulation):
 
     def integrand(self, x: Tensor, u: Tensor) -> Tensor:
         return column(self.problem.pde(x, u[:, :1]), x, "pde")
+
+    def surveyed_plan(self, net: dde.nn.NN) -> Plan:
+        plan = super().surveyed_plan(net)
+        assert isinstance(plan, Grid)
+        return focused(plan, self.box, self.problem, self.method, self.k + len(self.lower))
 
     def check(self, net: dde.nn.NN) -> int:
         return super().check(net) + 3

@@ -93,14 +93,15 @@ class Hamiltonian:
         self,
         basis: Callable[[Rows], Tensor],
         *,
-        below: float | None = None,
+        below: float,
+        scale: float,
         ridge: float = 0.0,
         penalties: Sequence[Rows] = (),
     ) -> tuple[Tensor, Tensor]:
         """Return the Ritz values, ascending, and as rows their states' coefficients in a basis.
 
-        ``basis`` applies rows to the basis functions, and ``below`` is a guess at an energy under
-        the lowest. The kinetic energy is a sum of squares, so no error of quadrature can make a
+        ``basis`` applies rows to the basis functions, ``below`` is a guess at an energy under the
+        lowest, and ``scale`` one at the wanted states' kinetic energy. The kinetic energy is a sum of squares, so no error of quadrature can make a
         spurious state lie below the potential.
         """
         values, floor = basis(self.values), float(self.potential.min())
@@ -111,12 +112,15 @@ class Hamiltonian:
             energy += lower_gram(basis(rows))
         # Shift and invert, so that the lowest states are the best conditioned. The shift must lie
         # below them, but near: under a Coulomb well the floor is arbitrarily far down.
-        depth = 0.0 if below is None else max(below - floor, 0.0)
+        depth = max(below - floor, 0.0)
         for retreat in (0.0, *(4.0**-n for n in range(12, -1, -1))):
             lift = depth * (1 - retreat)
             size = (energy.diagonal() - lift * mass.diagonal()).abs()
             size = size + size.max() * (size == 0)
-            shrink = max(ridge**2, GRAM_NOISE * len(mass)) * (size + 1e-2 * lift * mass.diagonal())
+            # The ridge lifts the directions that are only rounding far above the wanted states.
+            shrink = max(ridge**2, GRAM_NOISE * len(mass)) * (
+                size + (scale + lift / 100) * mass.diagonal()
+            )
             factor, failed = torch.linalg.cholesky_ex(energy - lift * mass + shrink.diag())
             if not failed:
                 break

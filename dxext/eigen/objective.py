@@ -103,6 +103,7 @@ class Eigenstates(Objective):
     """Every method is validated by the strong residual, relative to the state's kinetic energy."""
 
     relative = True
+    rounding = 1e-9
 
     def __init__(
         self,
@@ -161,8 +162,10 @@ class Eigenstates(Objective):
             return rows.on(self.net).basis()
 
         penalties = self.train.rows(self.weights, self.scale, STIFF, data=0)
-        below = self.shift if data.scales is None else data.scales[0]
-        energies, heads = h.rayleigh_ritz(basis, below=below, ridge=ridge, penalties=penalties)
+        below, scale = data.scales or (self.shift, self.scale)
+        energies, heads = h.rayleigh_ritz(
+            basis, below=below, scale=scale, ridge=ridge, penalties=penalties
+        )
         heads = heads / data.box.volume**0.5
         cost = energies if self.target is None else (energies - self.target).abs()
         if data.measured:
@@ -200,6 +203,9 @@ class Eigenstates(Objective):
             paired=h.values if data.method == "pinn" else Stack([h.values, *self.conditions]),
             norm=1 / data.box.volume,
             energy=None if data.given_energy is None else data.given_energy - self.shift,
+            # A long step turns a state that is not yet resolved into one that is, and hides it
+            # from the growth of the net. Conditions, though, can put a state far from its start.
+            longest_step=0.02 if self.plain and self.target is None else 0.3,
             start=self._start,
         )
 

@@ -14,9 +14,10 @@ from dxext.linalg import Span, gram
 
 RIDGE = 1e-12
 """Below this the rounding of the whitened matrices keeps Newton's method from converging."""
-NEWTON_STEPS = 3
-LONGEST_STEP = 0.3
-"""A state moves no further than this fraction of its norm, or it could turn into another."""
+NEWTON_STEPS = 2
+ROUNDS = 2
+FACTOR_ENTRIES = 2e7
+"""States take their steps together, as many as have factors that fit in this many numbers."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Parts:
     """The mean square of a normalised state."""
     energy: float | None
     """E - σ if that is given."""
+    longest_step: float
+    """The fraction of its norm that a state may move in one step."""
     start: Callable[[float], Tensor]
     """Gives first guesses at the heads, for a ridge."""
 
@@ -88,22 +91,22 @@ class Pencil(System):
             applied[:, : values.shape[1]] -= energies[:, None] * (heads @ values)
             return energies, applied
 
-        for _ in range(2):
+        size, unit = len(span.r), parts.norm**0.5
+        for _ in range(ROUNDS):
             gauge = span.whiten(values @ (heads @ values).T)
-            gauge = gauge / gauge.norm(dim=0)
-            start = heads.clone()
-            for head, energy in zip(heads.split(1), residuals(heads)[0], strict=True):
-                solve = _bordered(equations.jacobian(energy), gauge)
+            gauge, moved = gauge / gauge.norm(dim=0), 0.0
+            for batch in heads.split(max(int(FACTOR_ENTRIES / size**2), 1)):
+                solvers = [_bordered(equations.jacobian(e), gauge) for e in residuals(batch)[0]]
                 for _ in range(NEWTON_STEPS):
-                    present, residual = residuals(head)
-                    step = span.coefficients(
-                        solve(equations.value(present[0], residual[0], head[0]))
-                    ).T
-                    size = (step @ values).norm() / parts.norm**0.5
-                    head -= step * (LONGEST_STEP / size).clamp(max=1)
-            moved = ((heads - start) @ values).norm(dim=1).max() / parts.norm**0.5
-            heads = diagonalised(*measure(heads)[:2])[1] @ heads * parts.norm**0.5
-            if moved < 1e-3:
+                    misses = equations.value(*residuals(batch), batch)
+                    whitened = [solve(miss) for solve, miss in zip(solvers, misses, strict=True)]
+                    steps = span.coefficients(torch.cat(whitened, 1)).T
+                    lengths = (steps @ values).norm(dim=1, keepdim=True) / unit
+                    batch -= steps * (parts.longest_step / lengths).clamp(max=1)
+                    moved = max(moved, float(lengths.max()))
+                del solvers
+            heads = diagonalised(*measure(heads)[:2])[1] @ heads * unit
+            if not 1e-3 < moved < 10 * parts.longest_step:
                 break
         self.unit_metric.layers().set_head(heads)
         energies, residual = residuals(heads)
@@ -124,7 +127,7 @@ class _Equations:
     jacobian: Callable[[Tensor], Tensor]
     """Of the energy."""
     value: Callable[[Tensor, Tensor, Tensor], Tensor]
-    """Of the energy, the residual's rows and the head."""
+    """Of the energies, residuals and heads of some states, one row each."""
 
 
 class RayleighQuotient(Pencil):
@@ -138,7 +141,7 @@ class RayleighQuotient(Pencil):
         return _Equations(
             span,
             lambda energy: stiffness - energy * mass,
-            lambda energy, residual, head: tests @ residual + shrink @ (span.ridge * head),
+            lambda energy, residual, head: residual @ tests.T + (span.ridge * head) @ shrink.T,
         )
 
     def _merit(self, residuals: Tensor, energies: Tensor) -> tuple[Tensor, float]:
@@ -181,10 +184,8 @@ class LeastResidual(Pencil):
 
         def value(energy: Tensor, residual: Tensor, head: Tensor) -> Tensor:
             residual = self._tested(residual)
-            return (
-                span.q @ torch.cat([residual, span.ridge * head])
-                - energy * values @ residual[:count]
-            )
+            extended = torch.cat([residual, span.ridge * head], 1)
+            return extended @ span.q.T - energy[:, None] * (residual[:, :count] @ values.T)
 
         return _Equations(span, lambda e: identity - e * cross + e**2 * mass, value)
 

@@ -13,15 +13,19 @@ from dxext.eigen.data import Eigenproblem
 from dxext.eigen.hamiltonian import coefficients
 from dxext.eigen.objective import Eigenstates
 from dxext.eigen.verdict import Verdict, judge
+from dxext.eigen.weyl import classical_density
 from dxext.equations import Problem, require_problem
 from dxext.jets import supplier_for
 from dxext.model import Model
+from dxext.nets import Shallow
 from dxext.results import predict
 from dxext.tensors import Array, on_device, to_numpy, to_tensor
 from dxext.transforms import Amplitude, ForcedBoundary
 from dxext.units import UnitSource
 
 MAX_STATES = 64
+POINTS = {1: 256, 2: 40**2, 3: 20**3}
+"""A coarser first grid could not resolve the units that a confined state needs."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,15 +127,12 @@ def eigenstates(
         # One state more than was asked for gives the last one's gap, and shows a level that k cuts.
         count, geom = int(k) + 1, problem.geom
         net = settings.net(geom, outputs=count)
-        data = Eigenproblem(problem, count, method=method, **settings.rule_options(net))
+        points = settings.points or max(POINTS.get(geom.dim, 0), 8 * count)
+        data = Eigenproblem(problem, count, method=method, num_domain=points, seed=seed)
         net.apply_output_transform(Amplitude(data.box.volume**-0.5, ForcedBoundary(geom)))
         layers = supplier_for(net).layers
         if settings.grows:
-            data.check(net)
-            source = UnitSource(
-                data.training.plan, net.activations, np.random.default_rng([seed, 5])
-            )
-            net.widen(source.any_scale(4 * count).units(source.rng))
+            _seed(net, data)
         elif (width := layers(to_tensor(data.training.interior.x)).head_weight.shape[1]) < count:
             raise ValueError(f"A width of {width} is too small for {k} states; it must exceed k.")
         model, verdicts = settings.model(data, net), []
@@ -159,3 +160,13 @@ def eigenstates(
         status=status,
         seconds=settings.elapsed,
     )
+
+
+def _seed(net: Shallow, data: Eigenproblem) -> None:
+    """Give the net enough units to hold all the states, where these are expected to live."""
+    data.check(net)
+    rule = data.validation.interior
+    operator = coefficients(data.problem, data.method, to_tensor(rule.x))
+    shares = classical_density(data.box, rule.weights, *map(to_numpy, operator), data.k + 1)
+    source = UnitSource(data.training.plan, net.activations, np.random.default_rng([data.seed, 5]))
+    net.widen(source.around(shares).any_scale(4 * data.k).units(source.rng))

@@ -58,7 +58,9 @@ def judge(objective: Eigenstates) -> Verdict:
     def basis(rows: Rows) -> Tensor:
         return torch.cat([states.heads @ rows.on(net).basis(), rows.on(critic).basis()])
 
-    modes, mixes = h.rayleigh_ritz(basis, below=float(energies[0] - kinetic[0]))
+    modes, mixes = h.rayleigh_ritz(
+        basis, below=float(energies[0] - kinetic[0]), scale=float(kinetic.max())
+    )
     tests = torch.cat([states.values, h.values.on(critic).basis()])
     pushes = (states.residuals @ tests.T @ mixes.T).abs()
     gaps = modes - energies[:, None]

@@ -33,7 +33,9 @@ class Audit:
     def dual_norm(self) -> float:
         return float(self.whitened_residuals().norm())
 
-    def l2_bound(self) -> float:
-        """Return Poincaré's bound on the root mean square of the error that they can see."""
+    def l2_error(self) -> tuple[float, float]:
+        """Return the root mean square of the error that they can see, and Poincaré's bound on it."""
+        residuals = self.whitened_residuals()
         values = self.span.whiten(self.tests[:, : len(self.rows.interior.x)])
-        return float(torch.linalg.eigvalsh(values @ values.T)[-1].sqrt()) * self.dual_norm()
+        bound = torch.linalg.eigvalsh(values @ values.T)[-1].sqrt() * residuals.norm()
+        return float((residuals @ values).norm()), float(bound)

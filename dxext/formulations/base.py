@@ -46,6 +46,8 @@ class Objective(abc.ABC):
     adversary: Adversary | None = None
     relative = False
     """Whether the score is already a fraction of the solution's size."""
+    rounding = 1e-13
+    """The fraction of the first score below which rounding may stop all progress."""
 
     @property
     @abc.abstractmethod
@@ -155,13 +157,16 @@ class Formulation(dde.data.Data):
         x = to_tensor(self.validation.interior.x)
         values = require_finite(evaluate(net, x, self.integrand), x, "The equation")
         if not self.surveyed:
-            plan = fitted_to(
-                self.box, self.training.plan, lambda x: survey(net, to_tensor(x), self.integrand)
-            )
+            plan = self.surveyed_plan(net)
             if plan != self.training.plan:
                 self.use(plan)
             self.surveyed = True
         return values.shape[1] + len(self.bcs)
+
+    def surveyed_plan(self, net: dde.nn.NN) -> Plan:
+        return fitted_to(
+            self.box, self.training.plan, lambda x: survey(net, to_tensor(x), self.integrand)
+        )
 
     def condition_terms(self, sample: Sample, run: Callable[[Tensor, Pointwise], Tensor]) -> Tensor:
         terms = [

@@ -21,7 +21,9 @@ class ClosedForm(Supplier):
         self.net = net
 
     def layers(self, x: Tensor) -> Layers:
-        return Layers([self.net.weight, self.net.bias], self.net.head_weight, self.net.head_bias)
+        net = self.net
+        trunk = [net.weight, net.bias, net.bump_weight, net.bump_shift]
+        return Layers(trunk, net.head_weight, net.head_bias)
 
     @torch.no_grad()
     def derivatives(self, x: Tensor, names: Iterable[Index]) -> dict[Index, Tensor]:
@@ -53,20 +55,26 @@ class ClosedForm(Supplier):
                 (_mix(powers[k], coefficients[k][:, :, points]), table[k][:, None]) for k in groups
             )
         for points, bumps in self._bumps(x):
-            polynomial = _sum_of_products(
-                (bumps.polynomial(name)[:, None], c[:, points])
-                for name, c in operator.terms.items()
-            )
+            polynomial = bumps.combination(operator.at(points).terms)
             torch.mul(polynomial, bumps.values[:, None], out=out[ridges:-1, :, points])
         return out.flatten(1)
 
     @torch.no_grad()
     def jacobian(self, x: Tensor, operator: Operator, head: Tensor) -> Tensor:
+        split, count = (
+            self.net.weight.numel() + len(self.net.bias),
+            len(next(iter(operator.terms.values()))),
+        )
+        out = x.new_empty(split + 2 * self.net.bump_weight.numel(), count, len(x))
+        self._ridge_jacobian(x, operator, head, out[:split])
+        self._bump_jacobian(x, operator, head, out[split:])
+        return out.flatten(1)
+
+    def _ridge_jacobian(self, x: Tensor, operator: Operator, head: Tensor, out: Tensor) -> None:
         width, dim = self.net.weight.shape
         groups, coefficients, count = _split(operator)
         powers = {k: self._powers(group) * head[:width, None] for k, group in groups.items()}
         slopes = {k: self._slopes(g) * head[:width, None, None] for k, g in groups.items() if k}
-        out = x.new_empty(width * (dim + 1), count, len(x))
         by_weight = out[: width * dim].view(width, dim, count, len(x))
         for points, unit in self._chunks(x, 2 * width * count):
             table = self._table(unit, max(groups) + 1)
@@ -80,7 +88,22 @@ class ClosedForm(Supplier):
                 torch.mul(by_bias, unit[axis], out=block)
                 for k, slope in slopes.items():
                     block.addcmul_(_mix(slope[:, axis], local[k]), table[k][:, None])
-        return out.flatten(1)
+
+    def _bump_jacobian(self, x: Tensor, operator: Operator, head: Tensor, out: Tensor) -> None:
+        """A change of shift moves a bump, which is one more derivative; one of weight stretches it."""
+        net = self.net
+        by_weight, by_shift = out.view(2, *net.bump_weight.shape, *out.shape[1:])
+        for points, bumps in self._bumps(x):
+            terms = operator.at(points).terms
+            values = (bumps.values * head[len(net.bias) : -1, None])[:, None]
+            for axis, weight in enumerate(net.bump_weight.T[:, :, None, None]):
+                moved = bumps.combination({(*name, axis): c for name, c in terms.items()})
+                moved *= net.unit.reach[axis]
+                stretched = moved * bumps.unit[axis]
+                if own := {name: c * name.count(axis) for name, c in terms.items() if axis in name}:
+                    stretched += bumps.combination(own)
+                torch.mul(moved, values / weight, out=by_shift[:, axis, :, points])
+                torch.mul(stretched, values / weight, out=by_weight[:, axis, :, points])
 
     def _powers(self, names: list[Index]) -> Tensor:
         """Return w^α for each unit and index, with w taken per unit of x."""
@@ -123,7 +146,7 @@ class _Bumps:
 
     def __init__(self, net: Shallow, unit: Tensor) -> None:
         weight, shift = net.bump_weight.T[:, :, None], net.bump_shift.T[:, :, None]
-        z = torch.addcmul(shift, weight, unit[:, None])
+        self.unit, z = unit, torch.addcmul(shift, weight, unit[:, None])
         # Far tails would underflow into subnormal numbers, which slow every later product.
         self.values = _sum_of_products(zip(z, z, strict=True)).clamp_(max=120).neg_().exp_()
         per_x = weight / net.unit.reach[:, None, None]
@@ -134,6 +157,10 @@ class _Bumps:
         return functools.reduce(
             torch.mul, factors or [self.values.new_ones(1, 1).expand_as(self.values)]
         )
+
+    def combination(self, terms: dict[Index, Tensor]) -> Tensor:
+        """Return an operator applied to each bump and divided by it, as (bumps, m, n)."""
+        return _sum_of_products((self.polynomial(name)[:, None], c) for name, c in terms.items())
 
     def derivative(self, name: Index) -> Tensor:
         return self.values * self.polynomial(name) if name else self.values

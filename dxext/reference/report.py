@@ -14,7 +14,13 @@ Row = dict[str, Any]
 Columns = Mapping[str, tuple[str, str]]
 """For each key of a row, its heading and its format."""
 
-NAMES = {"stock": "stock DeepXDE", "pinn": "PINN", "drm": "Deep Ritz", "wan": "WAN"}
+NAMES = {
+    "stock": "stock DeepXDE",
+    "pinn": "PINN",
+    "drm": "Deep Ritz",
+    "wan": "WAN",
+    "fd": "finite differences",
+}
 COLOURS = {"stock": "0.45", "pinn": "C0", "drm": "C1", "wan": "C2"}
 
 

@@ -16,7 +16,7 @@ from dxext.tensors import Array, to_numpy, to_tensor
 
 CELLS = {1: 512, 2: 48}
 SPARE_STATES = 6
-GAUSS_POINTS = {1: 2000, 2: 80**2, 3: 40**3}
+GAUSS_POINTS = {1: 2000, 2: 128**2, 3: 40**3}
 
 
 class Known(NamedTuple):

@@ -6,17 +6,21 @@ one, and Adam followed by L-BFGS with its stopping tolerances off.
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import deepxde as dde
 import numpy as np
+import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from dxext.domain import Box, plan_for
-from dxext.equations import Problem
+from dxext.eigen.weyl import classical_density
+from dxext.equations import Problem, Schrodinger
 from dxext.formulations.conditions import Sample
 from dxext.nets import dense_net
 from dxext.solve import rough_size
+from dxext.tensors import Array, to_numpy, to_tensor
 from dxext.transforms import Amplitude, ForcedBoundary
 
 POINTS = {1: 128, 2: 500, 3: 1000}
@@ -96,3 +100,59 @@ def solve_stock(
     model = dde.Model(dde.data.PDE(geom, problem.pde, [], num_domain=count), net)
     train_stock(model, seconds, [(size * box.lowest_mode) ** -2], callbacks, progress=progress)
     return model
+
+
+def stock_eigenstates(
+    problem: Schrodinger, k: int, seconds: float, *, seed: int = 0, progress: bool = False
+) -> tuple[Array, Callable[[Array], Array]]:
+    """Return energies and states, found one by one with a trainable energy in equal shares of time.
+
+    Each state is normalised inside the residual, so it cannot collapse, and is held orthogonal to
+    those found before. Its energy starts at the last one, or at the bottom of the potential.
+    """
+    geom, box, rng = problem.geom, Box.of(problem.geom), np.random.default_rng(seed)
+    count = 2 * POINTS[box.dim]
+    x = to_tensor(geom.uniform_points(count, boundary=False))
+    potential = to_numpy(problem.v(x)).ravel()
+    kinetic = np.full(box.dim, 0.5 / problem.mass)
+    share = np.full(len(x), 1 / len(x))
+    scale = float(
+        classical_density(box, share, kinetic, potential, k + 1) @ potential - potential.min()
+    )
+    scale += box.lowest_mode / (2 * problem.mass)
+    nets: list[dde.nn.NN] = []
+    energies, lower = [float(potential.min())], x.new_empty(len(x), 0)
+    bar = tqdm(range(k), desc="stock", unit="state", disable=not progress)
+    for _ in bar:
+        rise, start = dde.Variable(0.0), energies[-1]
+
+        net = dense_net(geom, (50, 50, 50), "tanh", rng)
+        net.apply_output_transform(ForcedBoundary(geom))
+        data = dde.data.PDE(
+            geom, _residuals(problem, start, scale, rise, lower), [], anchors=to_numpy(x)
+        )
+        train_stock(dde.Model(data, net), seconds / k, [1.0] * 3, external_trainable_variables=rise)
+        values = net(x).detach()
+        lower = torch.cat([lower, values / values.square().mean().sqrt()], 1)
+        nets.append(net)
+        energies.append(start + scale * float(rise.detach()))
+    order = np.argsort(energies[1:])
+    rule = box.interior(plan_for(box.dim, 4096, seed))
+
+    def outputs(x: Array) -> Array:
+        return np.hstack([to_numpy(nets[i](to_tensor(x))) for i in order])
+
+    norms = np.sqrt(box.volume * rule.weights @ outputs(rule.x) ** 2)
+    return np.array(energies[1:])[order], lambda x: outputs(x) / norms
+
+
+def _residuals(
+    problem: Schrodinger, start: float, scale: float, rise: Tensor, lower: Tensor
+) -> Callable[[Tensor, Tensor], list[Tensor]]:
+    def pde(x: Tensor, u: Tensor) -> list[Tensor]:
+        size = u.square().mean().sqrt()
+        residual = (problem.pde(x, u) - (start + scale * rise) * u) / (scale * size)
+        overlaps = torch.cat([(lower * u / size).mean(0), u.new_zeros(1)])
+        return [residual, (size - 1).reshape(1, 1), 3 * len(overlaps) ** 0.5 * overlaps[:, None]]
+
+    return pde

@@ -15,7 +15,9 @@ MAX_BASIS_ENTRIES = 2.4e7
 """Units times points. It keeps the peak memory of every method under 2 GB."""
 POINTS_PER_PARAMETER = 3
 POINTS_PER_UNIT = 4.0
-STEPPED = 300
+BEST_STEP = 1.0
+"""Steps are not tried while widening gains more than they ever do."""
+STEPPED = 500
 MOST_STEPPED = 1500
 """A net is stepped up to the first size, and up to the second while that pays tenfold."""
 NARROW = 300
@@ -35,37 +37,50 @@ class Growing(Stepping):
         self.linear = guard.objective.system.solves_head
         self.most_stepped: float = STEPPED if self.linear else MOST_STEPPED
         self.points_per_unit = POINTS_PER_UNIT
-        self.idle_widenings = 0
-        self.widening_seconds = 0.0
+        self.overfitted, self.idle_widenings = False, 0
+        self.widening_seconds, self.widening_gain = 0.0, math.inf
 
     def turn(self, most_steps: int, seconds_left: float) -> int:
         if not self.scores:
             self.settle()
+        elif self.overfitted and self.widening_seconds < seconds_left / 2:
+            self._add_points()
         elif self._steps_pay():
             self.step()
         else:
             self._widen(seconds_left)
-        if self.guard.progress <= 1e-15:
+        if self.guard.progress <= self.guard.objective.rounding / 100:
             self.ended = "stalled"
         return 1
 
     def parameters(self) -> int:
-        """Return the size of a net with one output whose steps would cost as much as these."""
-        net = self.net
-        return round((net.weight.numel() + len(net.bias) + net.width) * len(net.head_bias) ** 0.5)
+        """Count one head only: the others are solved with it."""
+        return super().parameters() - self.net.head_weight[1:].numel()
+
+    def tidy(self) -> None:
+        keep = UnitSource(self.guard.data.training.plan, (), self.rng).resolves(
+            self.net.units, 0.02
+        )
+        if keep.any() and not keep.all():
+            self.net.prune(keep)
+            self.optimizer.start(self.guard.objective.system_for(trunk=False))
 
     def _steps_pay(self) -> bool:
         if self.stuck or self.refusals >= 2 or self.parameters() > self.most_stepped:
             return False
-        if self.linear:
-            return self.recent_gain(2) > 0.15 + self.parameters() / 1000
-        return self.recent_gain(8) > 0.05
+        if not self.linear:
+            return self.recent_gain(8) > 0.05
+        # At these sizes a step costs about half as much as a widening.
+        rival = self.widening_gain / 2
+        return rival < BEST_STEP and self.recent_gain(min(max(len(self.scores) - 1, 2), 3)) > max(
+            0.1 + self.parameters() / 4000, rival
+        )
 
     def _factor(self, seconds_left: float) -> float | None:
         """Return how much to widen by, or end the schedule if there is no room or no time."""
         width = self.net.width
         # A solve costs the cube of the width, since the points keep pace with it.
-        by_time = (0.7 * max(seconds_left, 0) / max(self.widening_seconds, 1e-3)) ** (1 / 3)
+        by_time = (0.8 * max(seconds_left, 0) / max(self.widening_seconds, 1e-3)) ** (1 / 3)
         by_room = min(
             (MAX_BASIS_ENTRIES / self.points_per_unit) ** 0.5 / width,
             MAX_BASIS_ENTRIES / self.guard.points / width,
@@ -83,8 +98,12 @@ class Growing(Stepping):
         if (factor := self._factor(seconds_left)) is None:
             return
         parameters = factor * self.parameters()
-        if gain(self.scores[0], self.scores[-1]) > math.log(10) and parameters < MOST_STEPPED:
-            self.most_stepped = max(self.most_stepped, 1.05 * parameters)
+        if self.linear and len(self.scores) > 1:
+            paid = gain(self.scores[0], self.scores[-1])
+            if paid > math.log(10):
+                self.most_stepped = min(max(self.most_stepped, 1.2 * parameters), MOST_STEPPED)
+            elif paid < 0.3:
+                self.most_stepped /= 1.5
         to_step = POINTS_PER_PARAMETER * min(parameters, self.most_stepped)
         self.optimizer.forget()
         guard.refine(math.ceil(max(self.points_per_unit * factor * net.width, to_step)))
@@ -103,15 +122,31 @@ class Growing(Stepping):
         if self.linear:
             self._judge(before, score)
 
+    def _add_points(self) -> None:
+        guard, start = self.guard, time.perf_counter()
+        self.optimizer.forget()
+        guard.refine(int(min(2 * guard.points, 0.9 * MAX_BASIS_ENTRIES / self.net.width)))
+        before = guard.best
+        self.points_per_unit = max(self.points_per_unit, guard.points / self.net.width / 1.5)
+        self.overfitted, self.stuck = False, not self.settle() < before
+        self.widening_seconds = time.perf_counter() - start
+
     def _judge(self, before: float, score: float) -> None:
         """Add points if a wider net did worse, and stop once width no longer helps."""
         guard = self.guard
         if not score < 1.5 * before:
             self.points_per_unit *= 1.3
             self.stuck = True
+            # Near rounding a worse score is noise. Far above it, the net has outgrown its rule.
+            room = 1.4 * guard.points * self.net.width < MAX_BASIS_ENTRIES
+            self.overfitted = room and guard.progress > 1e-8 and not score < 3 * before
+            if self.overfitted:
+                return
+        self.widening_gain = gain(before, guard.best)
         # Until a net can see the solution's scale, or outgrows its trained units, it gains little.
-        telling = guard.progress < (1e-2 if self.net.width > NARROW else 1e-12)
-        idle = telling and gain(before, guard.best) < 0.2
+        floor = guard.objective.rounding
+        telling = guard.progress < (1e-2 if self.net.width > NARROW else 10 * floor)
+        idle = telling and self.widening_gain < 0.2
         self.idle_widenings = self.idle_widenings + 1 if idle else 0
-        if self.idle_widenings >= (1 if guard.progress < 1e-13 else 2):
+        if self.idle_widenings >= (1 if guard.progress < floor else 2):
             self.ended = "stalled"

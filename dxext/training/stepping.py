@@ -69,11 +69,15 @@ class Stepping(Schedule):
         if guard.progress * RIDGE_PER_RESIDUAL < self.optimizer.ridge / 10:
             self._relax_ridge()
         self.stuck = not self.optimizer.descend(guard.objective.system_for(trunk=True))
+        self.tidy()
         if not self._validate() <= 2 * guard.best:
             guard.restore()
             self.optimizer.refuse()
             self.refusals += 1
         self.scores.append(guard.best)
+
+    def tidy(self) -> None:
+        """Undo what a step has done that the rules cannot judge."""
 
     def _relax_ridge(self) -> None:
         self.optimizer.ridge = RIDGE_PER_RESIDUAL * self.guard.progress

@@ -1,0 +1,17 @@
+"""The lowest states of the infinite well on (0, 2)^d, by each method and by stock DeepXDE."""
+
+from collections.abc import Sequence
+
+import spectra
+from dxext.problems.schrodinger import well
+
+from dxext.reference.report import Row
+
+
+def main(argv: Sequence[str] | None = None) -> list[Row]:
+    parser = spectra.parser_for(__doc__, "well", dims=(1, 2, 3), states=5)
+    return spectra.run(parser, argv, lambda args: well(args.dim))
+
+
+if __name__ == "__main__":
+    main()
