@@ -46,8 +46,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("out/poisson_accuracy.json"))
     args = parser.parse_args()
     rows = []
-    for case in itertools.product(args.problems, args.dims, METHODS):
-        rows.append(measure(*case, args.seeds))
+    for name, dim, method in itertools.product(args.problems, args.dims, METHODS):
+        rows.append(measure(name, dim, method, args.seeds))
         report.write_rows(rows, args.out)
     print(report.table(rows, COLUMNS))
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")

@@ -22,7 +22,7 @@ from scimba_jax.physical_models.elliptic_pde.laplacians import LaplacianDirichle
 
 DIM, POINTS, HIDDEN = 5, 3000, [28, 28]
 COMPILING_STEPS = 2
-SETTINGS = {
+SETTINGS: dict[str, dict] = {
     "ENG": {
         "linesearch": "armijo",
         "adaptive_matrix_regularization": True,

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from dxext.formulations import Formulation
 from dxext.model import AdversarialModel, Model
 from dxext.nets import ACTIVATIONS, Shallow, dense_net
+from dxext.training.growing import NARROW
 from dxext.units import smooth_units
 
 METHODS = ("pinn", "drm", "wan")
@@ -25,8 +26,6 @@ CRITIC_WIDTH = 32
 ADAM_SHARE = 0.2
 """The part of the time that Adam gets when L-BFGS follows."""
 ESTIMATE_SECONDS = 0.25
-MAX_PARAMETERS = 12_000
-"""Gauss-Newton holds a dense Jacobian, so it takes no larger fixed net."""
 
 
 class ConvergenceWarning(UserWarning):
@@ -100,11 +99,6 @@ class Settings:
         else:
             hidden = [self.width or (24 if newton else 50)] * depth
             net = dense_net(geom, hidden, self.activation or "tanh", rng, outputs=outputs)
-        if newton and net.num_trainable_parameters() > MAX_PARAMETERS:
-            raise ValueError(
-                f"This net has {net.num_trainable_parameters()} parameters, and Gauss-Newton takes "
-                f"at most {MAX_PARAMETERS}. Lower width or depth, or leave both out."
-            )
         return net
 
     def rule_options(self, net: dde.nn.NN) -> dict[str, Any]:
@@ -150,7 +144,8 @@ def fit(
     try:
         error = estimate() if watch.met is None else watch.met
     except KeyboardInterrupt:
-        error, status = math.inf, "interrupted"
+        # A result is worth little without its estimate. A second Ctrl-C gives up on both.
+        error, status = estimate(), "interrupted"
     if error <= settings.tol and status != "interrupted":
         status = "converged"
     elif settings.tol > 0 or status == "interrupted":
@@ -177,7 +172,10 @@ class _Tolerance(dde.callbacks.Callback):
         if self.per_score is None:
             # Each order of derivative in a residual magnifies the error about tenfold.
             self.per_score = 20 * 0.1**guard.data.order / (guard.first or 1.0)
-        if self.tol > 0 and guard.at_best and self.per_score * guard.best <= self.tol:
+        # Beside the solve of a wide net an estimate is cheap, and a rough solution can be far
+        # better than its score says.
+        due = self.per_score * guard.best <= self.tol or getattr(guard.net, "width", 0) > NARROW
+        if self.tol > 0 and guard.at_best and due:
             error = self.estimate()
             self.per_score = 1.2 * error / (guard.best or 1.0)
             if error <= self.tol:

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
-from numbers import Real
 from typing import Any, Protocol, runtime_checkable
 
 import deepxde as dde
+import numpy as np
 from torch import Tensor
 
 from dxext.domain import Box
@@ -17,7 +17,7 @@ Field = Callable[[Tensor], Tensor]
 
 @runtime_checkable
 class Problem(Protocol):
-    """What the one-call functions need. Without a Dirichlet condition in ``bcs``, u = 0 on the boundary."""
+    """What the one-call functions need. If ``bcs`` has no Dirichlet condition, u = 0 on walls."""
 
     geom: dde.geometry.Geometry
     bcs: Any
@@ -35,7 +35,8 @@ def require_problem(problem: Any, kind: str) -> None:
     if not isinstance(problem, Problem) or isinstance(problem, other):
         raise TypeError(
             f"problem must be a dxext.{kind}, or your own with geom, bcs, pde, energy and form; "
-            f"this is a {type(problem).__name__}. Poisson goes to solve, Schrodinger to eigenstates."
+            f"this is a {type(problem).__name__}. "
+            "Poisson goes to solve, Schrodinger to eigenstates."
         )
 
 
@@ -44,7 +45,8 @@ def gradient(u: Tensor, x: Tensor) -> Tensor:
 
 
 def laplacian(u: Tensor, x: Tensor) -> Tensor:
-    return sum(dde.grad.hessian(u, x, i=i, j=i) for i in range(x.shape[1]))
+    terms = [dde.grad.hessian(u, x, i=i, j=i) for i in range(x.shape[1])]
+    return sum(terms[1:], terms[0])
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
@@ -110,7 +112,7 @@ class Schrodinger:
         Box.of(geom)
         if not (potential is None or callable(potential)):
             raise TypeError(f"potential must be a function of x, not {type(potential).__name__}.")
-        if not (isinstance(mass, Real) and 0 < mass < math.inf):
+        if not (isinstance(mass, int | float | np.number) and 0 < mass < math.inf):
             raise ValueError(f"mass must be a positive, finite number, not {mass!r}.")
         self.geom, self.potential, self.mass, self.bcs = geom, potential, mass, as_list(bcs)
 

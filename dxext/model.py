@@ -16,7 +16,7 @@ from dxext.tensors import Array, on_device, to_numpy, to_tensor
 from dxext.training.growing import Growing
 from dxext.training.guard import Guard
 from dxext.training.schedules import FirstOrder, QuasiNewton, Schedule
-from dxext.training.stepping import Stepping
+from dxext.training.stepping import Stepping, require_room
 
 PREDICT_CHUNK = 2**16
 
@@ -36,7 +36,8 @@ class Model(dde.Model):
             raise ValueError("The net was built in float32. Import dxext before building it.")
         if not isinstance(data, Formulation | dde.data.PDE):
             raise TypeError(
-                f"data must be a DeepRitz, WeakForm, Eigenproblem or dde.data.PDE, not {type(data).__name__}."
+                "data must be a DeepRitz, WeakForm, Eigenproblem or dde.data.PDE, "
+                f"not {type(data).__name__}."
             )
         with on_device(self.device):
             self.formulation = data if isinstance(data, Formulation) else StockForm(data)
@@ -152,6 +153,8 @@ class Model(dde.Model):
         return self.formulation.bind(self.net, self._weights, self.critic)
 
     def _begin(self) -> tuple[Guard, Schedule]:
+        if isinstance(self.opt, GaussNewton):
+            require_room(self.net.num_trainable_parameters(), self.formulation.training.plan.size)
         count = self.formulation.check(self.net)
         self._weights = [1.0] * count if self.loss_weights is None else list(self.loss_weights)
         if len(self._weights) != count:

@@ -100,9 +100,9 @@ def test_a_narrow_well_where_no_other_state_reaches_is_found():
 
 
 def test_a_net_that_cannot_hold_the_lowest_state_says_so():
-    problem = dxext.Schrodinger(LINE, lambda x: x**2 / 2 - 2500 / torch.cosh(50 * (x - 5)) ** 2)
+    problem = dxext.Schrodinger(LINE, lambda x: x**2 / 2 - 2500 / torch.cosh(50 * (x - 5.7)) ** 2)
     with pytest.warns(dxext.ConvergenceWarning):
-        s = dxext.eigenstates(problem, 1, width=12, activation="sin", seconds=0.01)
+        s = dxext.eigenstates(problem, 1, width=100, activation="tanh", seconds=0.01)
     assert s.missed[0] and s.error_estimate[0] == 1
     assert s.status != "converged"
 

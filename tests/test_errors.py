@@ -42,7 +42,7 @@ def test_bad_source(source, error, message, method):
         ({"seconds": 0}, "seconds must be"),
         ({"width": 2.5}, "width must be an integer"),
         ({"points": 10**9}, "number of points must be"),
-        ({"width": 200, "depth": 4}, "at most 12000"),
+        ({"width": 200, "depth": 4}, "dense Jacobian of at most"),
     ],
 )
 def test_bad_options(options, message):

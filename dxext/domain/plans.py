@@ -195,7 +195,7 @@ def _around_spots(nodes: Array, variation: Array) -> list[float]:
     variation = variation / variation.sum()
     # In a smooth residual a run holds about its share of the nodes.
     threshold = max(0.2, 3 * (2 * reach + 1) / len(nodes))
-    cuts = []
+    cuts: list[float] = []
     while True:
         peak = int(variation.argmax())
         first, last = max(peak - reach, 0), peak + reach + 1

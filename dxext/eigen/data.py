@@ -37,7 +37,7 @@ class Eigenproblem(Formulation):
             by ``AdversarialModel``).
         energy: For one state by "pinn" or "wan": a number, which is held fixed, or a
             ``dde.Variable``, which is trained from its value. By default it is the quotient.
-        parity: "even" or "odd" about the centre of the box; on a box, one of those or None per axis.
+        parity: "even" or "odd" about the centre; on a box, one of those or None per axis.
         num_domain, penalty, solution, seed: As for ``DeepRitz``.
     """
 
@@ -158,7 +158,7 @@ class Orthogonality(dde.callbacks.Callback):
     The condition is registered when training begins, and stays for later calls of ``train``.
 
     Args:
-        lower_states: Trained models, nets, results of ``eigenstates``, or functions of NumPy points.
+        lower_states: Trained models, nets, spectra, or functions of NumPy points.
     """
 
     def __init__(self, lower_states: Any) -> None:

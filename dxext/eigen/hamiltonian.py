@@ -45,7 +45,7 @@ def coefficients(problem: Any, method: str, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def scalar_twin(net: dde.nn.NN, geom: dde.geometry.Geometry) -> Shallow:
-    """Return a net with one output and the transform of ``net``, to build rows that fit any state."""
+    """Return a net with one output and the transform of ``net``, on which rows are built."""
     zeros = to_tensor([[0.0] * geom.dim])
     twin = Shallow(geom, Units(zeros, zeros, zeros[:, 0].long()))
     twin.apply_output_transform(net._output_transform)
@@ -101,8 +101,8 @@ class Hamiltonian:
         """Return the Ritz values, ascending, and as rows their states' coefficients in a basis.
 
         ``basis`` applies rows to the basis functions, ``below`` is a guess at an energy under the
-        lowest, and ``scale`` one at the wanted states' kinetic energy. The kinetic energy is a sum of squares, so no error of quadrature can make a
-        spurious state lie below the potential.
+        lowest, and ``scale`` one at the wanted states' kinetic energy. That energy is taken as a
+        sum of squares, so no error of quadrature can put a spurious state below the potential.
         """
         values, floor = basis(self.values), float(self.potential.min())
         mass = gram(values)

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 Run = Callable[[Tensor, Pointwise], Tensor]
 STEPS_PER_RETUNE = 10
+SETTLED = 1e-3
+DATA_WEIGHT = 30.0
+"""Values on part of the domain must outweigh the residual on the way from one state to another."""
 
 
 class Losses:
@@ -28,6 +31,7 @@ class Losses:
         self.objective, self.data = objective, objective.data
         self.steps = STEPS_PER_RETUNE
         self.pull = self.barrier = self.level = 0.0
+        self.guess = objective.target if self.data.variables else None
 
     def terms(self, on: "Conditions", run: Run) -> list[Tensor]:
         data, h, volume = self.data, on.h, self.data.box.volume
@@ -51,9 +55,13 @@ class Losses:
         else:
             matrix = states.T @ (root * applied)
             quotient = matrix.trace()
-            residuals = root * applied - (
-                states @ matrix if data.energy is None else data.energy * states
-            )
+            residuals = root * applied - states @ matrix
+            if self.guess is not None and self.steps >= STEPS_PER_RETUNE:
+                self._follow(float(residuals.detach().square().sum()), quotient.detach())
+            if data.energy is not None:
+                residuals = (
+                    root * applied - (data.energy if self.guess is None else self.guess) * states
+                )
             adversary = self.objective.adversary
             if adversary is not None and on is self.objective.train:
                 residuals = adversary.tests[:, : len(residuals)] @ residuals
@@ -74,13 +82,27 @@ class Losses:
         for target in on.sample.targets:
             x = to_tensor(target.rule.x)
             if not target.on_boundary:
-                terms.append(scale * volume * (target.shares @ run(x, target.error).square()).sum())
+                terms.append(
+                    DATA_WEIGHT
+                    * scale
+                    * volume
+                    * (target.shares @ run(x, target.error).square()).sum()
+                )
             elif on.walls_forced:
                 terms.append(zero)
             else:
                 misfit = (target.shares @ (run(x, lambda x, u: u) @ mix).square()).sum()
                 terms.append(data.penalty * scale * volume * misfit)
         return terms
+
+    def _follow(self, variance: float, quotient: Tensor) -> None:
+        """Keep to a trainable energy's first value until the net has become the state nearest it.
+
+        Trained from the start, the energy would fall to that of the net's first, smooth shape.
+        """
+        if variance < SETTLED * self.objective.scale**2:
+            self.guess = None
+            self.data.variables[0].data.copy_(quotient)
 
     def _retune(self, on: "Conditions", equation: float, quotient: float) -> None:
         """Set the weights that follow the state. They stay fixed for some steps, for L-BFGS."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dxext.eigen.hamiltonian import Hamiltonian, scalar_twin
-from dxext.eigen.losses import Losses
+from dxext.eigen.losses import DATA_WEIGHT, Losses
 from dxext.eigen.pencil import LeastResidual, Parts, Pencil, RayleighQuotient, diagonalised
 from dxext.formulations.adversary import Adversary, required
 from dxext.formulations.base import Objective, Score
@@ -80,7 +80,7 @@ class Conditions:
         return to_tensor(np.vstack([rule.x, images])), torch.cat([half, -sign * half], 1)
 
     def rows(
-        self, weights: Sequence[float], scale: float, wall: float, data: float = 1
+        self, weights: Sequence[float], scale: float, wall: float, data: float = DATA_WEIGHT
     ) -> list[Rows]:
         """Return the rows, the square of each weighted by its loss weight times ``scale``."""
         twin = self.h.twin

@@ -66,6 +66,10 @@ class Pencil(System):
     def _equations(self, ridge: float, operator: Tensor, paired: Tensor) -> "_Equations": ...
 
     @abc.abstractmethod
+    def _energies(self, paired: Tensor, states: Tensor, applied: Tensor) -> Tensor:
+        """Return each state's best E - σ, given its ``paired``, ``values`` and ``operator``."""
+
+    @abc.abstractmethod
     def _merit(self, residuals: Tensor, energies: Tensor) -> tuple[Tensor, float]:
         """Return the weights that the merit's gradient puts on the rows, and the merit."""
 
@@ -74,21 +78,16 @@ class Pencil(System):
         heads = parts.start(ridge)
         operator, paired = parts.operator.on(self.net).basis(), parts.paired.on(self.net).basis()
         values, offset = paired[:, : parts.values.size], parts.operator.offset
+        assert offset is not None
         equations = self._equations(ridge, operator, paired)
         span = equations.span
 
-        def measure(heads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            """Return the states' Gram matrix, the matrix of H - σ, and the rows of (H - σ)u."""
-            tested, applied = heads @ paired, heads @ operator + offset
-            states = tested[:, : values.shape[1]]
-            return states @ states.T, tested @ applied[:, : tested.shape[1]].T, applied
-
         def residuals(heads: Tensor) -> tuple[Tensor, Tensor]:
-            overlaps, matrix, applied = measure(heads)
-            energies = matrix.diagonal() / overlaps.diagonal()
+            states, applied = heads @ values, heads @ operator + offset
+            energies = self._energies(heads @ paired, states, applied)
             if parts.energy is not None:
                 energies = torch.full_like(energies, parts.energy)
-            applied[:, : values.shape[1]] -= energies[:, None] * (heads @ values)
+            applied[:, : values.shape[1]] -= energies[:, None] * states
             return energies, applied
 
         size, unit = len(span.r), parts.norm**0.5
@@ -96,7 +95,10 @@ class Pencil(System):
             gauge = span.whiten(values @ (heads @ values).T)
             gauge, moved = gauge / gauge.norm(dim=0), 0.0
             for batch in heads.split(max(int(FACTOR_ENTRIES / size**2), 1)):
-                solvers = [_bordered(equations.jacobian(e), gauge) for e in residuals(batch)[0]]
+                solvers = [
+                    _bordered(equations.jacobian(*pair), gauge)
+                    for pair in zip(residuals(batch)[0], batch @ values, strict=True)
+                ]
                 for _ in range(NEWTON_STEPS):
                     misses = equations.value(*residuals(batch), batch)
                     whitened = [solve(miss) for solve, miss in zip(solvers, misses, strict=True)]
@@ -105,7 +107,8 @@ class Pencil(System):
                     batch -= steps * (parts.longest_step / lengths).clamp(max=1)
                     moved = max(moved, float(lengths.max()))
                 del solvers
-            heads = diagonalised(*measure(heads)[:2])[1] @ heads * unit
+            states, applied = heads @ values, (heads @ operator + offset)[:, : paired.shape[1]]
+            heads = diagonalised(states @ states.T, heads @ paired @ applied.T)[1] @ heads * unit
             if not 1e-3 < moved < 10 * parts.longest_step:
                 break
         self.unit_metric.layers().set_head(heads)
@@ -124,8 +127,8 @@ class _Equations:
     """What a state's head must satisfy, in the whitened coordinates of ``span``."""
 
     span: Span
-    jacobian: Callable[[Tensor], Tensor]
-    """Of the energy."""
+    jacobian: Callable[[Tensor, Tensor], Tensor]
+    """Of one state's energy and values."""
     value: Callable[[Tensor, Tensor, Tensor], Tensor]
     """Of the energies, residuals and heads of some states, one row each."""
 
@@ -140,9 +143,12 @@ class RayleighQuotient(Pencil):
         mass = gram(tests[:, :count])
         return _Equations(
             span,
-            lambda energy: stiffness - energy * mass,
+            lambda energy, state: stiffness - energy * mass,
             lambda energy, residual, head: residual @ tests.T + (span.ridge * head) @ shrink.T,
         )
+
+    def _energies(self, paired: Tensor, states: Tensor, applied: Tensor) -> Tensor:
+        return (paired * applied).sum(1) / states.square().sum(1)
 
     def _merit(self, residuals: Tensor, energies: Tensor) -> tuple[Tensor, float]:
         parts = self.parts
@@ -187,7 +193,22 @@ class LeastResidual(Pencil):
             extended = torch.cat([residual, span.ridge * head], 1)
             return extended @ span.q.T - energy[:, None] * (residual[:, :count] @ values.T)
 
-        return _Equations(span, lambda e: identity - e * cross + e**2 * mass, value)
+        def jacobian(energy: Tensor, state: Tensor) -> Tensor:
+            matrix = identity - energy * cross + energy**2 * mass
+            if self.parts.energy is not None:
+                return matrix
+            # A free energy takes up the part of any change that lies along the state.
+            along = torch.nn.functional.normalize(self._tested(state), dim=0)
+            taken = span.q[:, :count] @ along - energy * values @ along
+            return matrix.addr_(taken, taken, alpha=-1)
+
+        return _Equations(span, jacobian, value)
+
+    def _energies(self, paired: Tensor, states: Tensor, applied: Tensor) -> Tensor:
+        states = self._tested(states)
+        return (states * self._tested(applied)[:, : states.shape[1]]).sum(1) / states.square().sum(
+            1
+        )
 
     def _merit(self, residuals: Tensor, energies: Tensor) -> tuple[Tensor, float]:
         tested = self._tested(residuals)
@@ -226,7 +247,7 @@ def _bordered(matrix: Tensor, gauge: Tensor) -> Callable[[Tensor], Tensor]:
 
 
 def diagonalised(overlaps: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the eigenvalues of a few states, ascending, and the rows that mix them to unit norm."""
+    """Return the eigenvalues within a few states, ascending, and the mixes of unit norm."""
     factor, failed = torch.linalg.cholesky_ex(overlaps)
     if failed or not matrix.isfinite().all():
         raise FloatingPointError("The states collapsed to zero or onto each other, or became NaN.")

@@ -166,7 +166,7 @@ def _seed(net: Shallow, data: Eigenproblem) -> None:
     """Give the net enough units to hold all the states, where these are expected to live."""
     data.check(net)
     rule = data.validation.interior
-    operator = coefficients(data.problem, data.method, to_tensor(rule.x))
-    shares = classical_density(data.box, rule.weights, *map(to_numpy, operator), data.k + 1)
+    kinetic, potential = map(to_numpy, coefficients(data.problem, data.method, to_tensor(rule.x)))
+    shares = classical_density(data.box, rule.weights, kinetic, potential, data.k + 1)
     source = UnitSource(data.training.plan, net.activations, np.random.default_rng([data.seed, 5]))
     net.widen(source.around(shares).any_scale(4 * data.k).units(source.rng))

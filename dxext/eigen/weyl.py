@@ -36,9 +36,10 @@ def focused(plan: Grid, box: Box, problem: Any, method: str, k: int) -> Grid:
     # Each pass looks more closely, so a well may be far narrower than the first spacing.
     for _ in range(3):
         unit, weights = probe.nodes()
-        operator = coefficients(problem, method, to_tensor(box.interior(probe).x))
+        x = to_tensor(box.interior(probe).x)
+        kinetic, potential = map(to_numpy, coefficients(problem, method, x))
         # One more state allows for the zero-point spread, which the classical count misses.
-        shares = classical_density(box, weights, *map(to_numpy, operator), k + 1)
+        shares = classical_density(box, weights, kinetic, potential, k + 1)
         centres = shares @ unit
         spreads = np.sqrt(shares @ ((unit - centres) ** 2 + probe.spacing(unit) ** 2 / 12))
         foci = [

@@ -34,7 +34,7 @@ class Audit:
         return float(self.whitened_residuals().norm())
 
     def l2_error(self) -> tuple[float, float]:
-        """Return the root mean square of the error that they can see, and Poincaré's bound on it."""
+        """Return the root mean square of the visible error, and Poincaré's bound on it."""
         residuals = self.whitened_residuals()
         values = self.span.whiten(self.tests[:, : len(self.rows.interior.x)])
         bound = torch.linalg.eigvalsh(values @ values.T)[-1].sqrt() * residuals.norm()

@@ -26,7 +26,7 @@ class Score(NamedTuple):
     """How good some weights are on the validation rule.
 
     ``residual`` is a norm that is 0 at a solution. A higher eigenstate has none either, so
-    eigenproblems also give their energy as ``level``, and the ``slack`` that the residual allows it.
+    eigenproblems also give their energy as ``level``, and as ``slack`` how far it may be off.
     """
 
     residual: float

@@ -90,7 +90,7 @@ class ClosedForm(Supplier):
                     block.addcmul_(_mix(slope[:, axis], local[k]), table[k][:, None])
 
     def _bump_jacobian(self, x: Tensor, operator: Operator, head: Tensor, out: Tensor) -> None:
-        """A change of shift moves a bump, which is one more derivative; one of weight stretches it."""
+        """Its shift moves a bump, which is one more derivative, and its weight stretches it."""
         net = self.net
         by_weight, by_shift = out.view(2, *net.bump_weight.shape, *out.shape[1:])
         for points, bumps in self._bumps(x):

@@ -41,7 +41,8 @@ def compare(
     ``options`` go to ``solve``. Ctrl-C keeps the run that it ends, and skips the rest.
     """
     warm_up()
-    rows, models = [], {}
+    rows: list[Row] = []
+    models = {}
     for method in (method for method in methods if method != "stock"):
         track = Snapshots()
         u = solve(problem, method=method, seconds=seconds, callbacks=[track], **options)

@@ -9,7 +9,7 @@ from dxext.training.guard import Guard
 from dxext.training.schedules import Schedule
 
 MAX_ENTRIES = 5e7
-"""The largest Jacobian, in numbers, that added points may lead to."""
+"""The largest Jacobian, in numbers, that added points may lead to. Users may ask for twice it."""
 RIDGE_PER_RESIDUAL = 1e-4
 """A head that cancels to more digits than the residual has yet fallen only fits the rule."""
 PATIENCE = 20
@@ -23,6 +23,14 @@ def gain(before: float, after: float) -> float:
     return math.log(before / after) if after > 0 else 0.0
 
 
+def require_room(parameters: int, points: int) -> None:
+    if parameters * points > 2 * MAX_ENTRIES:
+        raise ValueError(
+            f"Gauss-Newton holds a dense Jacobian of at most {2 * MAX_ENTRIES:.0e} numbers, but there "
+            f"are {parameters} parameters and {points} points. Use a smaller net or fewer points."
+        )
+
+
 class Stepping(Schedule):
     """Validates each step, undoes the bad ones, and adds points when the two rules disagree."""
 
@@ -31,6 +39,7 @@ class Stepping(Schedule):
         self.scores: list[float] = []
         self.refusals = 0
         self.stuck = False
+        self.last_refined = math.inf
 
     def turn(self, most_steps: int, seconds_left: float) -> int:
         if not self.scores:
@@ -40,7 +49,10 @@ class Stepping(Schedule):
         slow = self.stuck or self.recent_gain(PATIENCE) < LEAST_GAIN
         size = 2 * self.guard.points
         affordable = size <= min(MAX_POINTS, MAX_ENTRIES / self.parameters())
-        if affordable and (self.refusals >= 2 or (slow and not self.guard.at_best)):
+        # A slow run that is not at its best may be held back by its rule, unless that was tried.
+        doubtful = slow and not self.guard.at_best and self.guard.best < self.last_refined / 2
+        if affordable and (self.refusals >= 2 or doubtful):
+            self.last_refined = self.guard.best
             self.guard.refine(size)
             self.settle()
         elif slow:
