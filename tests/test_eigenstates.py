@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dxext
+from dxext.eigen.verdict import judge
 from dxext.reference.spectra import finite_differences, state_errors
 
 LINE = dde.geometry.Interval(-6, 6)
@@ -99,12 +100,13 @@ def test_a_narrow_well_where_no_other_state_reaches_is_found():
     assert s.energies == pytest.approx([18 - 1250, 0.5], abs=1e-6)
 
 
-def test_a_net_that_cannot_hold_the_lowest_state_says_so():
-    problem = dxext.Schrodinger(LINE, lambda x: x**2 / 2 - 2500 / torch.cosh(50 * (x - 5.7)) ** 2)
-    with pytest.warns(dxext.ConvergenceWarning):
-        s = dxext.eigenstates(problem, 1, width=100, activation="tanh", seconds=0.01)
-    assert s.missed[0] and s.error_estimate[0] == 1
-    assert s.status != "converged"
+def test_a_skipped_state_is_noticed():
+    s = dxext.eigenstates(schrodinger.oscillator([1]).problem, 3)
+    objective = s.model.objective
+    objective.layers().keep_heads(objective.layers().head()[[0, 2]])
+    verdict = judge(objective)
+    assert verdict.missed.tolist() == [False, True]
+    assert verdict.state_errors[0] < 1e-6 and verdict.state_errors[1] == 1
 
 
 @settings(max_examples=4)

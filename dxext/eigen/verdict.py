@@ -70,11 +70,11 @@ def judge(objective: Eigenstates) -> Verdict:
     rounding = 10 * EPS * (energies.abs() + kinetic + (energies - shift).abs())
     energy_errors = SAFETY**2 * second_order + SAFETY * by_rule + rounding
 
-    apart = (
-        energies.diff() > 2 * (energy_errors[1:] + energy_errors[:-1]) + INDISTINCT * kinetic[1:]
-    )
+    # States too rough to be told apart are not thereby degenerate.
+    blur = torch.minimum(2 * energy_errors, 1e-4 * kinetic) + INDISTINCT * kinetic
+    apart = energies.diff() > blur[1:] + blur[:-1]
     levels = torch.cat([apart.new_zeros(1), apart]).cumsum(0)
-    same = gaps.abs() <= (2 * energy_errors + INDISTINCT * kinetic)[:, None]
+    same = gaps.abs() <= blur[:, None]
     same[:, : len(levels)] |= levels == levels[:, None]
     errors = torch.where(same, 0, pushes / gaps) ** 2 * (1 + gaps.clamp(min=0) / kinetic[:, None])
     heads = _canonical(states, levels, h, data.box.centre, data.box.half)

@@ -26,8 +26,8 @@ def gain(before: float, after: float) -> float:
 def require_room(parameters: int, points: int) -> None:
     if parameters * points > 2 * MAX_ENTRIES:
         raise ValueError(
-            f"Gauss-Newton holds a dense Jacobian of at most {2 * MAX_ENTRIES:.0e} numbers, but there "
-            f"are {parameters} parameters and {points} points. Use a smaller net or fewer points."
+            f"Gauss-Newton holds a dense Jacobian of at most {2 * MAX_ENTRIES:.0e} numbers, but "
+            f"there are {parameters} parameters and {points} points. Use fewer of either."
         )
 
 
