@@ -28,7 +28,7 @@ COLUMNS = {
     "runs": ("runs", ""),
     "energy_error": ("energies", ".0e"),
     "rel_l2": ("states", ".0e"),
-    "seconds": ("longest run (s)", ".1f"),
+    "seconds": ("longest run (s)", ".3g"),
 }
 
 

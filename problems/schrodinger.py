@@ -82,4 +82,5 @@ def kramers_henneberger(alpha: float, half_width: float = 60.0) -> Case:
         return (-24.856 * torch.exp(-(squares + 16).sqrt()) / (squares + 6.27**2).sqrt()).mean(1)
 
     problem = Schrodinger(dde.geometry.Interval(-half_width, half_width), potential)
-    return Case(problem, lambda k: finite_differences(problem, k))
+    # Not the default grid, so that finite differences are never measured against themselves.
+    return Case(problem, lambda k: finite_differences(problem, k, cells=700))

@@ -23,7 +23,7 @@ COLUMNS = {
     "energy_error_estimate": ("estimate", ".1e"),
     "rel_l2": ("state error", ".1e"),
     "error_estimate": ("estimate", ".1e"),
-    "seconds": ("seconds", ".1f"),
+    "seconds": ("seconds", ".2f"),
     "notes": ("notes", ""),
 }
 
