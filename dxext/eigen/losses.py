@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from dxext.eigen.conditions import DATA_WEIGHT, Conditions
 from dxext.tensors import Pointwise, to_tensor
 
 if TYPE_CHECKING:
-    from dxext.eigen.objective import Conditions, Eigenstates
+    from dxext.eigen.objective import Eigenstates
 
 Run = Callable[[Tensor, Pointwise], Tensor]
 STEPS_PER_RETUNE = 10
 SETTLED = 1e-3
-DATA_WEIGHT = 30.0
-"""Values on part of the domain must outweigh the residual on the way from one state to another."""
 
 
 class Losses:
@@ -33,7 +32,7 @@ class Losses:
         self.pull = self.barrier = self.level = 0.0
         self.guess = objective.target if self.data.variables else None
 
-    def terms(self, on: "Conditions", run: Run) -> list[Tensor]:
+    def terms(self, on: Conditions, run: Run) -> list[Tensor]:
         data, h, volume = self.data, on.h, self.data.box.volume
         root, scale = (volume * h.weights[:, None]).sqrt(), self.objective.scale**data.order
         values = root * run(h.x.detach(), lambda x, u: u)
@@ -104,7 +103,7 @@ class Losses:
             self.guess = None
             self.data.variables[0].data.copy_(quotient)
 
-    def _retune(self, on: "Conditions", equation: float, quotient: float) -> None:
+    def _retune(self, on: Conditions, equation: float, quotient: float) -> None:
         """Set the weights that follow the state. They stay fixed for some steps, for L-BFGS."""
         data, scale = self.data, self.objective.scale
         self.steps, self.level = 0, quotient

@@ -1,4 +1,4 @@
-"""An eigenproblem bound to a net: its conditions as rows, its systems and its score."""
+"""An eigenproblem bound to a net: its systems and its score."""
 
 import functools
 import math
@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dxext.eigen.conditions import STIFF, Conditions
 from dxext.eigen.hamiltonian import Hamiltonian, scalar_twin
-from dxext.eigen.losses import DATA_WEIGHT, Losses
+from dxext.eigen.losses import Losses
 from dxext.eigen.pencil import LeastResidual, Parts, Pencil, RayleighQuotient, diagonalised
 from dxext.formulations.adversary import Adversary, required
 from dxext.formulations.base import Objective, Score
-from dxext.formulations.conditions import Sample
-from dxext.formulations.flux import is_forced
-from dxext.jets import Integrals, PointRows, Rows, Stack
+from dxext.jets import Rows, Stack
 from dxext.nets import Shallow
 from dxext.tensors import Array, to_numpy, to_tensor
 from dxext.units import UnitSource
@@ -25,9 +24,6 @@ from dxext.units import UnitSource
 if TYPE_CHECKING:
     from dxext.eigen.data import Eigenproblem
 
-STIFF = 1e4
-"""The weight of a condition that an exact solve can meet without harm, in kinetic energies."""
-MIRROR_POINTS = 256
 LOBE = 0.1
 """The sign convention looks at the first point where a state has this much of its peak."""
 
@@ -59,44 +55,6 @@ def signs(values: Tensor) -> Tensor:
         (values.abs() > LOBE * values.abs().amax(1, keepdim=True)).byte().argmax(1, keepdim=True)
     )
     return values.gather(1, first).sign()
-
-
-class Conditions:
-    """The rows of each condition on one sample. The squares of each sum to its mean square."""
-
-    def __init__(self, data: "Eigenproblem", sample: Sample, h: Hamiltonian) -> None:
-        self.data, self.sample, self.h = data, sample, h
-        self.lower = data.lower_states(sample)
-        self.walls_forced = all(is_forced(h.twin, t.rule) for t in sample.targets if t.on_boundary)
-        self.mirrors = [self._mirror(axis, sign) for axis, sign in data.parity.items()]
-
-    def _mirror(self, axis: int, sign: float) -> tuple[Tensor, Tensor]:
-        """Return some points and their images, and weights that take the part of wrong parity."""
-        rule = self.sample.interior
-        rule = rule.select(np.random.default_rng(0).permutation(len(rule.x))[:MIRROR_POINTS])
-        images = rule.x.copy()
-        images[:, axis] = 2 * self.data.box.centre[axis] - images[:, axis]
-        half = to_tensor(rule.weights / rule.weights.sum()).sqrt().diag() / 2
-        return to_tensor(np.vstack([rule.x, images])), torch.cat([half, -sign * half], 1)
-
-    def rows(
-        self, weights: Sequence[float], scale: float, wall: float, data: float = DATA_WEIGHT
-    ) -> list[Rows]:
-        """Return the rows, the square of each weighted by its loss weight times ``scale``."""
-        twin = self.h.twin
-        parts: list[Rows] = []
-        overlap, parity, *rest = (scale * weight / weights[0] for weight in weights[2:])
-        if len(self.lower):
-            parts.append(Integrals(self.lower * (STIFF * overlap) ** 0.5, self.h.values))
-        for x, mix in self.mirrors:
-            values = PointRows(twin, x, lambda x, u: u, x.new_ones(len(x)))
-            parts.append(Integrals(mix * (STIFF * parity) ** 0.5, values))
-        for target, weight in zip(self.sample.targets, rest, strict=True):
-            weight *= wall * (not self.walls_forced) if target.on_boundary else data
-            if weight:
-                x, root = to_tensor(target.rule.x), (weight * target.shares).sqrt()
-                parts.append(PointRows(twin, x, target.error, root))
-        return parts
 
 
 class Eigenstates(Objective):
@@ -266,7 +224,7 @@ class Eigenstates(Objective):
     def widen(self, source: UnitSource, count: int) -> None:
         """Also put units in every well: one that no state has found yet leaves no residual."""
         super().widen(source, count)
-        assert isinstance(self.net, Shallow) and self.data.scales is not None
+        assert isinstance(self.net, Shallow)
         scouts = in_wells(source, self.check.h.potential, self.shift + 2 * self.scale)
         self.net.widen(scouts.any_scale(max(count // 8, 8)).units(source.rng))
 

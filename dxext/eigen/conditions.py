@@ -1,0 +1,61 @@
+"""The conditions on an eigenstate, as rows: lower states, parity, walls and measured values."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dxext.eigen.hamiltonian import Hamiltonian
+from dxext.formulations.conditions import Sample
+from dxext.formulations.flux import is_forced
+from dxext.jets import Integrals, PointRows, Rows
+from dxext.tensors import to_tensor
+
+if TYPE_CHECKING:
+    from dxext.eigen.data import Eigenproblem
+
+STIFF = 1e4
+"""The weight of a condition that an exact solve can meet without harm, in kinetic energies."""
+DATA_WEIGHT = 30.0
+"""Values on part of the domain must outweigh the residual on the way from one state to another."""
+MIRROR_POINTS = 256
+
+
+class Conditions:
+    """The rows of each condition on one sample. The squares of each sum to its mean square."""
+
+    def __init__(self, data: "Eigenproblem", sample: Sample, h: Hamiltonian) -> None:
+        self.data, self.sample, self.h = data, sample, h
+        self.lower = data.lower_states(sample)
+        self.walls_forced = all(is_forced(h.twin, t.rule) for t in sample.targets if t.on_boundary)
+        self.mirrors = [self._mirror(axis, sign) for axis, sign in data.parity.items()]
+
+    def _mirror(self, axis: int, sign: float) -> tuple[Tensor, Tensor]:
+        """Return some points and their images, and weights that take the part of wrong parity."""
+        rule = self.sample.interior
+        rule = rule.select(np.random.default_rng(0).permutation(len(rule.x))[:MIRROR_POINTS])
+        images = rule.x.copy()
+        images[:, axis] = 2 * self.data.box.centre[axis] - images[:, axis]
+        half = to_tensor(rule.weights / rule.weights.sum()).sqrt().diag() / 2
+        return to_tensor(np.vstack([rule.x, images])), torch.cat([half, -sign * half], 1)
+
+    def rows(
+        self, weights: Sequence[float], scale: float, wall: float, data: float = DATA_WEIGHT
+    ) -> list[Rows]:
+        """Return the rows, the square of each weighted by its loss weight times ``scale``."""
+        twin = self.h.twin
+        parts: list[Rows] = []
+        overlap, parity, *rest = (scale * weight / weights[0] for weight in weights[2:])
+        if len(self.lower):
+            parts.append(Integrals(self.lower * (STIFF * overlap) ** 0.5, self.h.values))
+        for x, mix in self.mirrors:
+            values = PointRows(twin, x, lambda x, u: u, x.new_ones(len(x)))
+            parts.append(Integrals(mix * (STIFF * parity) ** 0.5, values))
+        for target, weight in zip(self.sample.targets, rest, strict=True):
+            weight *= wall * (not self.walls_forced) if target.on_boundary else data
+            if weight:
+                x, root = to_tensor(target.rule.x), (weight * target.shares).sqrt()
+                parts.append(PointRows(twin, x, target.error, root))
+        return parts
