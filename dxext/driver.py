@@ -146,6 +146,8 @@ def fit(
     except KeyboardInterrupt:
         # A result is worth little without its estimate. A second Ctrl-C gives up on both.
         error, status = estimate(), "interrupted"
+    # The guard holds matrices as large as any, and a result may be kept for long.
+    model.guard = None
     if error <= settings.tol and status != "interrupted":
         status = "converged"
     elif settings.tol > 0 or status == "interrupted":

@@ -22,8 +22,8 @@ PREDICT_CHUNK = 2**16
 
 
 class Model(dde.Model):
-    """Trains a net on ``DeepRitz`` or a stock ``dde.data.PDE``, by any stock optimiser or by
-    ``"gauss-newton"``.
+    """Trains a net on ``DeepRitz``, ``Eigenproblem`` or a stock ``dde.data.PDE``, by any stock
+    optimiser or by ``"gauss-newton"``.
 
     Iterates are validated on a second, finer rule, and training ends on the best of them.
     Afterwards ``status`` says why it ended: "iterations", "time", "stalled" (nothing more was

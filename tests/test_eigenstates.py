@@ -101,12 +101,37 @@ def test_a_narrow_well_where_no_other_state_reaches_is_found():
 
 
 def test_a_skipped_state_is_noticed():
-    s = dxext.eigenstates(schrodinger.oscillator([1]).problem, 3)
-    objective = s.model.objective
+    class Keep(dde.callbacks.Callback):
+        def on_train_end(self):
+            self.objective = self.model.objective
+
+    dxext.eigenstates(schrodinger.oscillator([1]).problem, 3, callbacks=[keep := Keep()])
+    objective = keep.objective
     objective.layers().keep_heads(objective.layers().head()[[0, 2]])
     verdict = judge(objective)
     assert verdict.missed.tolist() == [False, True]
     assert verdict.state_errors[0] < 1e-6 and verdict.state_errors[1] == 1
+
+
+def test_ctrl_c_while_the_rules_change_keeps_a_judged_result():
+    class Interrupting(dxext.Schrodinger):
+        armed = False
+
+        def pde(self, x, u):
+            if self.armed:
+                self.armed = False
+                raise KeyboardInterrupt
+            return super().pde(x, u)
+
+    class Arm(dde.callbacks.Callback):
+        def on_epoch_end(self):
+            problem.armed = self.model.train_state.step == 2
+
+    problem = Interrupting(LINE, lambda x: x**2 / 2)
+    with pytest.warns(dxext.ConvergenceWarning, match="interrupted"):
+        s = dxext.eigenstates(problem, 2, tol=0, callbacks=[Arm()])
+    assert s.status == "interrupted"
+    assert (np.abs(s.energies - [0.5, 1.5]) < np.minimum(1e-2, 10 * s.energy_error + 1e-12)).all()
 
 
 @settings(max_examples=4)

@@ -11,6 +11,9 @@ from dxext.problems.poisson import Case, manufactured
 from helpers import METHODS, everywhere, true_error
 
 import dxext
+from dxext.domain import plan_for
+from dxext.nets import BUMP, Units
+from dxext.units import UnitSource
 
 
 def moved():
@@ -76,6 +79,14 @@ def test_known_answers_with_a_truthful_estimate(name, method):
     assert u.error_estimate <= tol
     assert error <= tol
     assert error / 10 < u.error_estimate < 1000 * error
+
+
+def test_a_bump_that_no_rule_sees_is_not_kept():
+    source = UnitSource(plan_for(2, 400, 0), (), np.random.default_rng(0))
+    weight = torch.tensor([[3.0, 3.0], [3.0, 3.0], [300.0, 300.0]])
+    centre = torch.tensor([[0.3, 0.2], [9.0, 0.0], [0.3, 0.2]])
+    bumps = Units(weight, -weight * centre, torch.full((3,), BUMP))
+    assert source.resolves(bumps, 0.02).tolist() == [True, False, False]
 
 
 def test_the_series_for_the_unit_square_matches_the_published_centre_value():

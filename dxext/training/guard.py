@@ -64,10 +64,16 @@ class Guard:
 
     def refine(self, size: int) -> None:
         """Move to rules of at least ``size`` points, placed by the present residual."""
-        plan, residual = self.data.training.plan, self.objective.residual_map()
+        data, samples = self.data, (self.data.training, self.data.validation)
+        plan, residual = data.training.plan, self.objective.residual_map()
         size = min(size, MAX_POINTS)
-        self.data.use(plan.resized(size) if residual is None else plan.adapted(size, residual))
-        self.objective = self.bind()
+        try:
+            data.use(plan.resized(size) if residual is None else plan.adapted(size, residual))
+            self.objective = self.bind()
+        except KeyboardInterrupt:
+            # The result that Ctrl-C keeps is judged by the objective, which needs its own rules.
+            data.training, data.validation = samples
+            raise
         present = self._weights()
         self.restore()
         self._best = self.objective.score()

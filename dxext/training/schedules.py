@@ -23,7 +23,7 @@ class Schedule(abc.ABC):
         """Train, and return the number of steps taken."""
 
     def finish(self) -> None:  # noqa: B027
-        """Validate what has not been yet."""
+        """Validate what has not been yet, and let go of what is no longer needed."""
 
 
 class FirstOrder(Schedule):

@@ -59,6 +59,9 @@ class Stepping(Schedule):
             self.ended = "stalled"
         return 1
 
+    def finish(self) -> None:
+        self.optimizer.forget()
+
     def parameters(self) -> int:
         return self.net.num_trainable_parameters()
 
