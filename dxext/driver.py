@@ -123,7 +123,7 @@ class Settings:
 
 
 def fit(
-    model: Model, settings: Settings, estimate: Callable[[], float], weight: float = 1.0
+    model: Model, settings: Settings, estimate: Callable[[], float], weight: float
 ) -> tuple[float, str]:
     """Train in the budget, each loss term times ``weight``. Return the estimate and the status."""
     watch = _Tolerance(settings.tol, estimate)

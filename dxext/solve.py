@@ -9,6 +9,7 @@ from dxext.driver import Settings, fit, require_choice
 from dxext.equations import Problem, require_problem
 from dxext.estimate import estimate_error
 from dxext.formulations import DeepRitz, StrongForm, WeakForm
+from dxext.formulations.base import require_dim
 from dxext.formulations.conditions import Sample, with_walls
 from dxext.jets.taylor import run, zero_level
 from dxext.results import Solution
@@ -54,6 +55,7 @@ def solve(
     require_problem(problem, "Poisson")
     with on_device(settings.device):
         geom, box = problem.geom, Box.of(problem.geom)
+        require_dim(box)
         bcs = with_walls(geom, problem.bcs)
         sample = Sample.of(box, plan_for(box.dim, 1024, seed), bcs)
         forced = _forces(sample, boundary)

@@ -58,8 +58,8 @@ def test_the_three_rules_share_no_points(dim):
         {*map(tuple, p.nodes()[0])} for p in (plan, plan.independent(), plan.unseen(600))
     )
     assert len(first) < len(second) < len(third)
-    centre = {(0.0,) * dim}
-    assert (first & second) | (first & third) | (second & third) <= centre
+    assert len(first | second | third) == len(first) + len(second) + len(third)
+    assert (0.0,) * dim not in first | second | third
 
 
 @given(st.floats(-0.95, 0.95), st.floats(1e-3, 100))

@@ -90,6 +90,11 @@ def test_what_is_not_supported_is_named():
         dxext.Poisson(SQUARE, one, [dde.icbc.NeumannBC(SQUARE, lambda x: 0, lambda x, on: on)])
 
 
+def test_too_many_dimensions():
+    with pytest.raises(ValueError, match="the limit is 12"):
+        dxext.solve(dxext.Poisson(dde.geometry.Hypercube([0] * 100, [1] * 100), one))
+
+
 def test_a_weak_form_needs_a_critic():
     model = dxext.Model(dxext.WeakForm(SQUARE, dxext.Poisson(SQUARE, one).form), fnn(2, 3, 1))
     model.compile("adam", lr=1e-3, verbose=0)

@@ -32,6 +32,11 @@ class Panel(NamedTuple):
 Axis = tuple[Panel, ...]
 
 
+def even(order: float) -> int:
+    """Round an order up. An odd one has a node in the middle, where data is often singular."""
+    return 2 * math.ceil(order / 2)
+
+
 @functools.cache
 def _gauss(order: int) -> tuple[Array, Array]:
     return roots_legendre(order)
@@ -66,7 +71,7 @@ def _scaled(axis: Axis, factor: float) -> Axis:
         order = math.ceil(n * factor - 1e-9)
         parts = math.ceil(order / MAX_ORDER)
         ends = np.linspace(a, b, parts + 1)
-        panels += [Panel(ends[i], ends[i + 1], math.ceil(order / parts)) for i in range(parts)]
+        panels += [Panel(ends[i], ends[i + 1], even(order / parts)) for i in range(parts)]
     return tuple(panels)
 
 
@@ -76,8 +81,8 @@ def cut(axis: Axis, focus: Focus | None, at: float) -> Axis:
     for a, b, n in axis:
         if a + SMALLEST_PANEL < at < b - SMALLEST_PANEL:
             lengths = np.diff(_mapped(np.array([a, at, b]), focus))
-            orders = np.ceil(n * (lengths / lengths.sum()) ** 0.75).clip(min=SPOT_ORDER)
-            panels += [Panel(a, at, int(orders[0])), Panel(at, b, int(orders[1]))]
+            orders = (n * (lengths / lengths.sum()) ** 0.75).clip(min=SPOT_ORDER)
+            panels += [Panel(a, at, even(orders[0])), Panel(at, b, even(orders[1]))]
         else:
             panels.append(Panel(a, b, n))
     return tuple(panels)

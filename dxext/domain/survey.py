@@ -1,14 +1,13 @@
 """Fitting a grid to a problem's data, so that no panel straddles a jump or misses a peak."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from dxext.domain.box import Box
-from dxext.domain.plans import MAX_GRID_DIM, SPOT_ORDER, Axis, Grid, Panel, Plan
+from dxext.domain.plans import MAX_GRID_DIM, SPOT_ORDER, Axis, Grid, Panel, Plan, even
 from dxext.tensors import Array
 
 SAMPLES = {1: 16384, 2: 256, 3: 48}
@@ -16,7 +15,8 @@ LINES = {1: 1, 2: 64, 3: 128}
 MAX_NODES = {1: 1200, 2: 72, 3: 0}
 """How many nodes along one axis the resolving of peaks may lead to."""
 MAX_JUMPS = {1: 64, 2: 4, 3: 2}
-BISECTIONS = 48
+BISECTIONS = 32
+"""Few enough not to land on the jump itself, where the data may be undefined."""
 
 
 Data = Callable[[Array], Array]
@@ -75,7 +75,7 @@ def _resolving(axis: Axis, scan: Scan) -> Axis:
         worst = max(panels, key=misfit)
         if not misfit(worst) > tolerance:
             break
-        a, b, order = worst[0], worst[1], max(math.ceil(0.6 * worst.order), 2 * SPOT_ORDER)
+        a, b, order = worst[0], worst[1], max(even(0.6 * worst.order), 2 * SPOT_ORDER)
         parts = [Panel(a, (a + b) / 2, order), Panel((a + b) / 2, b, order)]
         # One panel of higher order takes fewer nodes, where that is enough.
         raised = (worst._replace(order=order) for order in (28, 36, 48) if order > worst.order)

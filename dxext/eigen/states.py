@@ -142,7 +142,7 @@ def eigenstates(
             verdicts.append(judge(model.objective))
             return float(verdicts[-1].state_errors[:k].max())
 
-        status = fit(model, settings, estimate)[1]
+        status = fit(model, settings, estimate, 1 / data.loss_scale)[1]
         verdict: Verdict = verdicts[-1]
         layers(to_tensor(data.training.interior.x)).keep_heads(verdict.heads[:k])
         data.k, data.energies = k, verdict.energies[:k]

@@ -20,6 +20,13 @@ from dxext.units import UnitSource
 DEFAULT_POINTS = {1: 128, 2: 1024, 3: 2048}
 MANY_POINTS = 4096
 MAX_POINTS = 2**17
+MAX_DIM = 12
+"""Jets hold every second derivative, and one dense layer gains little up here."""
+
+
+def require_dim(box: Box) -> None:
+    if box.dim > MAX_DIM:
+        raise ValueError(f"The box has {box.dim} dimensions, and the limit is {MAX_DIM}.")
 
 
 class Score(NamedTuple):
@@ -104,6 +111,7 @@ class Formulation(dde.data.Data):
         seed: int | None = None,
     ) -> None:
         self.geom, self.box, self.bcs = geom, Box.of(geom), as_list(bcs)
+        require_dim(self.box)
         self.penalty = self.penalty if penalty is None else penalty
         self.soln = solution
         # Following NumPy's global state lets dde.config.set_random_seed fix a run.
@@ -188,27 +196,16 @@ class Formulation(dde.data.Data):
         interior = self.interior_terms(self.integrand(x, u), sample)
         return [*interior, *self.condition_terms(sample, lambda x, fn: fn(x, model.net(x)))]
 
+    # DeepXDE passes the targets, the outputs, the loss function, the inputs and the model.
     def losses_train(
-        self,
-        targets: Any,
-        outputs: Tensor,
-        loss_fn: Any,
-        inputs: Tensor,
-        model: Any,
-        aux: Any = None,
+        self, _y: Any, u: Tensor, _fn: Any, x: Tensor, model: Any, aux: Any = None
     ) -> list[Tensor]:
-        return self._losses(self.training, inputs, outputs, model)
+        return self._losses(self.training, x, u, model)
 
     def losses_test(
-        self,
-        targets: Any,
-        outputs: Tensor,
-        loss_fn: Any,
-        inputs: Tensor,
-        model: Any,
-        aux: Any = None,
+        self, _y: Any, u: Tensor, _fn: Any, x: Tensor, model: Any, aux: Any = None
     ) -> list[Tensor]:
-        return self._losses(self.validation, inputs, outputs, model)
+        return self._losses(self.validation, x, u, model)
 
     def train_next_batch(self, batch_size: int | None = None) -> tuple[Array, None]:
         return self.training.interior.x, None
