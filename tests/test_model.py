@@ -138,6 +138,15 @@ def test_nan_raises_and_keeps_finite_weights():
     assert true_error(model.predict, case) < 0.2
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_an_even_solution_from_a_net_with_zero_biases(method):
+    line = dde.geometry.Interval(-1, 1)
+    case = poisson.manufactured(line, lambda x: torch.cos(torch.pi * x / 2))
+    model = styled_model(method, case.problem, fnn(1, 8, 8, 1, forced=line))
+    train(model, "gauss-newton", 8)
+    assert true_error(model.predict, case) < 1e-8
+
+
 def test_the_critic_ascends():
     problem = poisson.solution_a(1).problem
     model = styled_model("wan", problem, fnn(1, 3, 1, forced=problem.geom))

@@ -12,6 +12,8 @@ from dxext.tensors import Array
 
 SAMPLES = {1: 16384, 2: 256, 3: 48}
 LINES = {1: 1, 2: 64, 3: 128}
+MISFIT = {1: 1e-5, 2: 1e-3, 3: 1e-3}
+"""The fraction of the data's range to which it is resolved. Nodes are cheap in one dimension."""
 MAX_NODES = {1: 1200, 2: 72, 3: 0}
 """How many nodes along one axis the resolving of peaks may lead to."""
 MAX_JUMPS = {1: 64, 2: 4, 3: 2}
@@ -70,7 +72,10 @@ def _resolving(axis: Axis, scan: Scan) -> Axis:
         q = np.linalg.qr(np.polynomial.legendre.legvander(t, min(panel.order * 2 // 3, 32))).Q
         return float(np.abs(scan.values[:, inside] @ q @ q.T - scan.values[:, inside]).max())
 
-    panels, tolerance = list(axis), 1e-3 * np.ptp(scan.values) + 1e-12 * np.abs(scan.values).max()
+    panels, tolerance = (
+        list(axis),
+        MISFIT[scan.lines.shape[1]] * np.ptp(scan.values) + 1e-12 * np.abs(scan.values).max(),
+    )
     while sum(panel.order for panel in panels) < MAX_NODES[scan.lines.shape[1]]:
         worst = max(panels, key=misfit)
         if not misfit(worst) > tolerance:

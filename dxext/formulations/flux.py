@@ -83,8 +83,11 @@ class WeakRows(Galerkin):
             operator = parts[1][0]
             self.stiffness = constant_stiffness(parts[0], operator) if by_parts else None
         blocks = [self._interior(sample.interior, operator, seed)]
+        # A penalty holds only if it outweighs the flux, which grows with the coefficient.
+        slopes = [c[i[0] + 1].abs().max() for i, c in operator.terms.items() if len(i) == 1]
+        largest = float(max(slopes, default=0.0)) or 1.0
         for target, penalty in zip(sample.targets, penalties, strict=True):
-            blocks.append(self._condition(target, penalty))
+            blocks.append(self._condition(target, penalty * largest))
         if self.stiffness is not None and not is_forced(net, sample.free_boundary):
             rule = sample.free_boundary
             blocks.append(self._block(rule, self._outflow(rule), _value, lambda x, u: 0 * u))

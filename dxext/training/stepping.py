@@ -3,8 +3,11 @@
 import logging
 import math
 
+import numpy as np
+
 from dxext.formulations.base import MAX_POINTS
 from dxext.optimizers.gauss_newton import GaussNewton
+from dxext.tensors import to_tensor
 from dxext.training.guard import Guard
 from dxext.training.schedules import Schedule
 
@@ -43,6 +46,7 @@ class Stepping(Schedule):
 
     def turn(self, most_steps: int, seconds_left: float) -> int:
         if not self.scores:
+            self._break_symmetry()
             self.settle()
             return 1
         self.step()
@@ -58,6 +62,17 @@ class Stepping(Schedule):
         elif slow:
             self.ended = "stalled"
         return 1
+
+    def _break_symmetry(self) -> None:
+        """Give a fresh net's zero biases random values.
+
+        Without biases every feature is odd in x. On a domain around the origin the exact head of
+        an even solution is then zero, and so is the Jacobian of the trunk.
+        """
+        rng = np.random.default_rng([self.guard.data.seed, 6])
+        for parameter in self.guard.objective.system.metric.layers().hidden:
+            if parameter.ndim == 1 and not parameter.any():
+                parameter.data += to_tensor(rng.normal(0, 0.3, len(parameter)))
 
     def finish(self) -> None:
         self.optimizer.forget()
