@@ -76,11 +76,15 @@ class Growing(Stepping):
             0.1 + self.parameters() / 4000, rival
         )
 
+    def _affordable(self, seconds_left: float) -> float:
+        """Return how many times the last widening's work fits, with time over for the estimate."""
+        return 0.8 * max(seconds_left, 0) / max(self.widening_seconds, 1e-3)
+
     def _factor(self, seconds_left: float) -> float | None:
         """Return how much to widen by, or end the schedule if there is no room or no time."""
         width = self.net.width
         # A solve costs the cube of the width, since the points keep pace with it.
-        by_time = (0.8 * max(seconds_left, 0) / max(self.widening_seconds, 1e-3)) ** (1 / 3)
+        by_time = self._affordable(seconds_left) ** (1 / 3)
         by_room = min(
             (MAX_BASIS_ENTRIES / self.points_per_unit) ** 0.5 / width,
             MAX_BASIS_ENTRIES / self.guard.points / width,
@@ -105,11 +109,13 @@ class Growing(Stepping):
             elif paid < 0.3:
                 self.most_stepped /= 1.5
         to_step = POINTS_PER_PARAMETER * min(parameters, self.most_stepped)
+        points = guard.points
         self.optimizer.forget()
         guard.refine(math.ceil(max(self.points_per_unit * factor * net.width, to_step)))
         objective, before = guard.objective, guard.best
-        # Cuts may have added points beyond those asked for.
-        width = min(factor * net.width, MAX_BASIS_ENTRIES / guard.points)
+        # The rule may have grown faster than the net, and that is paid for in width.
+        by_time = (self._affordable(seconds_left) * points / guard.points) ** 0.5
+        width = min(min(factor, by_time) * net.width, MAX_BASIS_ENTRIES / guard.points)
         count = max(round(width) - net.width, 8)
         at = objective.system.fit(self.optimizer.ridge)
         plan = guard.data.training.plan
