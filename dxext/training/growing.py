@@ -43,7 +43,8 @@ class Growing(Stepping):
     def turn(self, most_steps: int, seconds_left: float) -> int:
         if not self.scores:
             self.settle()
-        elif self.overfitted and self.widening_seconds < seconds_left / 2:
+        # Twice the points, rounded up to a grid, also make the final estimate dearer.
+        elif self.overfitted and self._affordable(seconds_left) > 3.5:
             self._add_points()
         elif self._steps_pay():
             self.step()
