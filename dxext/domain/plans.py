@@ -18,6 +18,8 @@ MAX_GRID_DIM = 3
 """Above this a Gauss grid has too few points along each axis to detect overfitting."""
 MAX_ORDER = 256
 SPOT_ORDER = 10
+MOST_CUT = 4000
+"""The most points that cuts may add at once. More would break the budgets of time and memory."""
 SMALLEST_PANEL = 1e-11
 GRADING_LEVELS = {1: 7, 2: 1}
 """How many ever smaller panels lie on each side of a jump, by dimension."""
@@ -181,7 +183,7 @@ class Grid:
                 axis = cut(axis, self.foci[k], at)
             axes.append(axis)
         # Cuts along one axis add whole rows of points, so they wait until those can be afforded.
-        if self.with_axes(axes).size > max(2.5 * size, self.size + 200):
+        if self.with_axes(axes).size > np.clip(2.5 * size, self.size + 200, self.size + MOST_CUT):
             axes = list(self.axes)
         elif axes != list(self.axes):
             # Nor may they use up the points that the other axes are due.

@@ -24,7 +24,7 @@ from dxext.transforms import Amplitude, ForcedBoundary
 from dxext.units import UnitSource
 
 MAX_STATES = 64
-POINTS = {1: 256, 2: 40**2, 3: 20**3}
+POINTS = {1: 256, 2: 40**2, 3: 24**3}
 """A coarser first grid could not resolve the units that a confined state needs."""
 
 
