@@ -78,10 +78,10 @@ class Eigenstates(Objective):
         )
         h = self.train.h
         self.layers = h.values.on(net).layers
-        if len(self.layers().head_bias) != data.k:
-            raise ValueError(
-                f"The net has {len(self.layers().head_bias)} outputs, but k is {data.k}."
-            )
+        if self.layers().outputs != data.k:
+            raise ValueError(f"The net has {self.layers().outputs} outputs, but k is {data.k}.")
+        if len(self.layers().heads) > 1:
+            raise NotImplementedError("The states must share their features, as in dde.nn.FNN.")
         self.target = None if data.energy is None else float(torch.as_tensor(data.energy).detach())
         self.least_kinetic = float(h.kinetic @ to_tensor(np.pi / 2 / data.box.half) ** 2)
         self.plain = self.train.walls_forced and not (

@@ -59,7 +59,7 @@ class Pencil(System):
     def __init__(self, net: dde.nn.NN, parts: Parts, unit_metric: Rows) -> None:
         self.net, self.parts = net, parts
         self.unit_metric = unit_metric.on(net)
-        count = len(self.unit_metric.layers().head_bias)
+        count = self.unit_metric.layers().outputs
         self.metric = Stack([unit_metric.on(net, state) for state in range(count)])
 
     @abc.abstractmethod

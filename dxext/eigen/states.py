@@ -133,7 +133,7 @@ def eigenstates(
         layers = supplier_for(net).layers
         if settings.grows:
             _seed(net, data)
-        elif (width := layers(to_tensor(data.training.interior.x)).head_weight.shape[1]) < count:
+        elif (width := layers(to_tensor(data.training.interior.x)).width) < count:
             raise ValueError(f"A width of {width} is too small for {k} states; it must exceed k.")
         model, verdicts = settings.model(data, net), []
 

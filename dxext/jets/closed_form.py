@@ -1,13 +1,13 @@
 """Jets of a shallow net in closed form. For a wave or a front, ∂^α σ(w·x + b) = w^α σ^(|α|)."""
 
 import functools
-import math
 from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
 
-from dxext.jets.supplier import Layers, Supplier
+from dxext.jets.activations import sine_table, tanh_table
+from dxext.jets.supplier import Layers, Operators, Supplier
 from dxext.jets.taylor import Index, Operator
 from dxext.nets import Shallow
 
@@ -23,7 +23,7 @@ class ClosedForm(Supplier):
     def layers(self, x: Tensor) -> Layers:
         net = self.net
         trunk = [net.weight, net.bias, net.bump_weight, net.bump_shift]
-        return Layers(trunk, net.head_weight, net.head_bias)
+        return Layers(trunk, [(net.head_weight, net.head_bias)])
 
     @torch.no_grad()
     def derivatives(self, x: Tensor, names: Iterable[Index]) -> dict[Index, Tensor]:
@@ -43,8 +43,17 @@ class ClosedForm(Supplier):
             jet[()] += self.net.head_bias[:, None]
         return jet
 
+    def basis(self, x: Tensor, operators: Operators) -> Tensor:
+        parts = [self._basis(x, operator) for operator in operators.values()]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    def jacobian(self, x: Tensor, operators: Operators) -> Tensor:
+        heads = self.layers(x).head()
+        parts = (self._jacobian(x, operator, heads[i]) for i, operator in operators.items())
+        return functools.reduce(Tensor.add_, parts)
+
     @torch.no_grad()
-    def basis(self, x: Tensor, operator: Operator) -> Tensor:
+    def _basis(self, x: Tensor, operator: Operator) -> Tensor:
         (groups, coefficients, count), ridges = _split(operator), len(self.net.bias)
         powers = {k: self._powers(group) for k, group in groups.items()}
         out = x.new_empty(self.net.width + 1, count, len(x))
@@ -60,7 +69,7 @@ class ClosedForm(Supplier):
         return out.flatten(1)
 
     @torch.no_grad()
-    def jacobian(self, x: Tensor, operator: Operator, head: Tensor) -> Tensor:
+    def _jacobian(self, x: Tensor, operator: Operator, head: Tensor) -> Tensor:
         split, count = (
             self.net.weight.numel() + len(self.net.bias),
             len(next(iter(operator.terms.values()))),
@@ -131,8 +140,8 @@ class ClosedForm(Supplier):
         net = self.net
         z = torch.addmm(net.bias[:, None], net.weight, unit)
         table = z.new_empty(order + 1, *z.shape)
-        _sine_table(z[: net.waves], table[:, : net.waves])
-        _tanh_table(z[net.waves :], table[:, net.waves :])
+        sine_table(z[: net.waves], table[:, : net.waves])
+        tanh_table(z[net.waves :], table[:, net.waves :])
         return table
 
     def _bumps(self, x: Tensor) -> Iterator[tuple[slice, "_Bumps"]]:
@@ -173,24 +182,6 @@ class _Bumps:
                 torch.addcmul(k * self.bend[axis] * before, self.slope[axis], present),
             )
         return present
-
-
-def _sine_table(z: Tensor, out: Tensor) -> None:
-    torch.sin(z, out=out[0])
-    if len(out) > 1:
-        torch.cos(z, out=out[1])
-    for k in range(2, len(out)):
-        torch.neg(out[k - 2], out=out[k])
-
-
-def _tanh_table(z: Tensor, out: Tensor) -> None:
-    # tanh z = 2 sigmoid(2z) - 1, which is over twice as fast. Its derivatives follow from
-    # t' = 1 - t² by Leibniz's rule.
-    torch.sigmoid(z.mul_(2), out=out[0]).mul_(2).sub_(1)
-    for k in range(len(out) - 1):
-        out[k + 1].fill_(float(k == 0))
-        for j in range(k // 2 + 1):
-            out[k + 1].addcmul_(out[j], out[k - j], value=-math.comb(k, j) * (2 - (2 * j == k)))
 
 
 def _by_order(names: Iterable[Index]) -> dict[int, list[Index]]:

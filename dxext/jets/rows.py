@@ -9,17 +9,19 @@ import torch
 from torch import Tensor
 
 from dxext.jets.closed_form import ClosedForm
-from dxext.jets.supplier import Layers, Supplier
-from dxext.jets.taylor import Operator, affine_parts, linearise, run
+from dxext.jets.dense import Dense, is_dense
+from dxext.jets.supplier import Layers, Operators, Supplier
+from dxext.jets.taylor import Level, affine_parts, linearise, run
 from dxext.jets.traced import Traced
 from dxext.nets import Shallow
 from dxext.tensors import Array, Pointwise, to_numpy
 
-PULLBACK_ENTRIES = 2**21
 
 
 def supplier_for(net: dde.nn.NN) -> Supplier:
-    return ClosedForm(net) if isinstance(net, Shallow) else Traced(net)
+    if isinstance(net, Shallow):
+        return ClosedForm(net)
+    return Dense(net) if is_dense(net) else Traced(net)
 
 
 def _on_raw_output(net: dde.nn.NN, fn: Pointwise) -> Pointwise:
@@ -86,27 +88,32 @@ class PointRows(Rows):
         self.supplier = supplier_for(net)
         self.fn = _on_raw_output(net, lambda x, u: fn(x, u) * scale[:, None])
         outputs = len(self.supplier.derivatives(x[:1], [()])[()])
-        self.outputs = slice(0, outputs)
         parts = affine_parts(self.fn, x, outputs)
-        self.operators = None if parts is None else parts[1]
+        self.operators = None if parts is None else dict(enumerate(parts[1]))
         self.offset = None if parts is None else parts[0].flatten()
+        self.order = 0
         self.size = len(self.values() if self.offset is None else self.offset)
 
     def layers(self) -> Layers:
         return self.supplier.layers(self.x)
 
-    def linearised(self) -> list[Operator]:
-        return self.operators or linearise(self.fn, self.x, self.supplier.level(self.x))[1]
+    def _level(self) -> Level:
+        """Return the net's jet. It remembers how far the callback differentiates."""
+        level = self.supplier.level(self.x, self.order)
+
+        def remembered(order: int) -> Tensor:
+            self.order = max(self.order, order)
+            return level(order)
+
+        return remembered
+
+    def linearised(self) -> Operators:
+        return self.operators or dict(enumerate(linearise(self.fn, self.x, self._level())[1]))
 
     def values(self) -> Tensor:
         if self.operators is None or self.offset is None:
-            return run(self.fn, self.x, self.supplier.level(self.x)).flatten()
-        names = dict.fromkeys(name for operator in self.operators for name in operator.terms)
-        jet = self.supplier.derivatives(self.x, names)
-        total = self.offset
-        for output, operator in enumerate(self.operators, self.outputs.start):
-            total = total + operator.apply({name: jet[name][output] for name in names}).flatten()
-        return total
+            return run(self.fn, self.x, self._level()).flatten()
+        return self.offset + self.supplier.apply(self.x, self.operators).flatten()
 
     def pointwise(self) -> Tensor:
         """Return one unscaled value per point: the column, or the norm of several."""
@@ -114,38 +121,30 @@ class PointRows(Rows):
         return values[0] if len(values) == 1 else values.norm(dim=0)
 
     def traced_values(self) -> Tensor:
-        """Return the values by plain autograd, with their graph."""
+        """Return the values with a graph that leads to the net's parameters."""
+        if self.operators is not None and self.offset is not None:
+            applied = self.supplier.apply_with_graph(self.x, self.operators)
+            if applied is not None:
+                return self.offset + applied.flatten()
         x = self.x.detach().requires_grad_()
         return (self.direct(x, self.net(x)).T * self.scale).flatten()
 
     def basis(self) -> Tensor:
-        parts = [self.supplier.basis(self.x, operator) for operator in self.linearised()]
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        return self.supplier.basis(self.x, self.linearised())
 
     def jacobian(self) -> Tensor:
-        pairs = zip(self.linearised(), self.layers().head()[self.outputs], strict=True)
-        parts = (self.supplier.jacobian(self.x, operator, head) for operator, head in pairs)
-        total = next(parts)
-        for part in parts:
-            total += part
-        return total
+        return self.supplier.jacobian(self.x, self.linearised())
 
     def pullback(self, weights: Tensor) -> Tensor:
-        layers, weights = self.layers(), weights.view(-1, len(self.x))
-        total = torch.zeros_like(layers.trunk())
-        step = max(PULLBACK_ENTRIES // max(len(total), 1), 64)
-        for operator, head in zip(self.linearised(), layers.head()[self.outputs], strict=True):
-            combined = operator.contracted(weights)
-            for start in range(0, len(self.x), step):
-                points = slice(start, start + step)
-                total += self.supplier.jacobian(self.x[points], combined.at(points), head).sum(1)
-        return total
+        weights = weights.view(-1, len(self.x))
+        combined = {i: operator.contracted(weights) for i, operator in self.linearised().items()}
+        return self.supplier.pullback(self.x, combined)
 
     def on(self, net: dde.nn.NN, output: int = 0) -> "PointRows":
         other = copy.copy(self)
-        other.operators, other.offset = self.linearised(), self.x.new_zeros(self.size)
+        other.operators = dict(enumerate(self.linearised().values(), output))
+        other.offset = self.x.new_zeros(self.size)
         other.net, other.supplier = net, supplier_for(net)
-        other.outputs = slice(output, output + len(other.operators))
         return other
 
 

@@ -1,7 +1,7 @@
 """What a net must supply for Gauss-Newton to train it."""
 
 import abc
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,23 +9,38 @@ from torch import Tensor
 
 from dxext.jets.taylor import Index, Level, Operator, indices
 
+Operators = Mapping[int, Operator]
+"""The operators that act on some outputs of a net, by output. Their results are summed."""
+
+PULLBACK_ENTRIES = 2**21
+
 
 @dataclass(frozen=True)
 class Layers:
-    """A net's parameters, split into a trunk of hidden layers and a linear head."""
+    """A net's parameters: a trunk of hidden layers, and the weight and bias of each linear head."""
 
     hidden: Sequence[Tensor]
-    head_weight: Tensor
-    head_bias: Tensor
+    heads: Sequence[tuple[Tensor, Tensor]]
+
+    @property
+    def outputs(self) -> int:
+        return sum(len(bias) for _, bias in self.heads)
+
+    @property
+    def width(self) -> int:
+        """The most features that an output has."""
+        return max(weight.shape[1] for weight, _ in self.heads)
 
     def trunk(self) -> Tensor:
         """Return the trainable hidden parameters as one vector."""
         parts = [p.detach().flatten() for p in self.hidden]
-        return torch.cat([self.head_bias.new_empty(0), *parts])
+        return torch.cat([self.heads[0][1].new_empty(0), *parts])
 
     def head(self) -> Tensor:
-        """Return the head as (outputs, width + 1), the bias last."""
-        return torch.cat([self.head_weight, self.head_bias[:, None]], 1).detach()
+        """Return the heads as (outputs, width + 1), padded with zeros and with the bias last."""
+        pad = torch.nn.functional.pad
+        rows = [(pad(w, (0, self.width - w.shape[1])), b[:, None]) for w, b in self.heads]
+        return torch.cat([torch.cat(row, 1) for row in rows]).detach()
 
     @torch.no_grad()
     def set_trunk(self, values: Tensor) -> None:
@@ -36,14 +51,33 @@ class Layers:
 
     @torch.no_grad()
     def set_head(self, values: Tensor) -> None:
-        values = values.reshape(len(self.head_bias), -1)
-        self.head_weight.copy_(values[:, :-1])
-        self.head_bias.copy_(values[:, -1])
+        parts = values.reshape(self.outputs, -1).split([len(bias) for _, bias in self.heads])
+        for (weight, bias), part in zip(self.heads, parts, strict=True):
+            weight.copy_(part[:, : weight.shape[1]])
+            bias.copy_(part[:, -1])
 
     def keep_heads(self, heads: Tensor) -> None:
-        """Replace the head by one with fewer outputs."""
-        self.head_weight.data, self.head_bias.data = heads[:, :-1].clone(), heads[:, -1].clone()
-        self.head_weight.grad = self.head_bias.grad = None
+        """Replace a single head by one with fewer outputs."""
+        ((weight, bias),) = self.heads
+        weight.data, bias.data = heads[:, :-1].clone(), heads[:, -1].clone()
+        weight.grad = bias.grad = None
+
+
+def names_of(operators: Operators) -> list[Index]:
+    return list(dict.fromkeys(name for operator in operators.values() for name in operator.terms))
+
+
+def count_of(operators: Operators) -> int:
+    """Return m, the number of rows that the operators give each point."""
+    return len(next(iter(next(iter(operators.values())).terms.values())))
+
+
+def at(operators: Operators, points: slice) -> Operators:
+    return {output: operator.at(points) for output, operator in operators.items()}
+
+
+def slices(count: int, step: int) -> list[slice]:
+    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 class Supplier(abc.ABC):
@@ -62,17 +96,41 @@ class Supplier(abc.ABC):
         """Return the named derivatives, each of shape (outputs, N)."""
 
     @abc.abstractmethod
-    def basis(self, x: Tensor, operator: Operator) -> Tensor:
-        """Apply ``operator`` to each feature of the trunk, and last to the constant 1."""
+    def basis(self, x: Tensor, operators: Operators) -> Tensor:
+        """Apply each output's operator to its features, and last to the constant 1."""
 
     @abc.abstractmethod
-    def jacobian(self, x: Tensor, operator: Operator, head: Tensor) -> Tensor:
-        """Differentiate ``operator`` applied to head·features by each parameter of the trunk."""
+    def jacobian(self, x: Tensor, operators: Operators) -> Tensor:
+        """Differentiate ``apply`` by each parameter of the trunk."""
 
-    def level(self, x: Tensor) -> Level:
-        def level(order: int) -> Tensor:
-            names = indices(x.shape[1], order)
-            values = self.derivatives(x, dict.fromkeys(names))
-            return torch.stack([values[name].T for name in names], 2)
+    def apply(self, x: Tensor, operators: Operators) -> Tensor:
+        """Return the (m, N) values of the operators on the net."""
+        names = names_of(operators)
+        jet = self.derivatives(x, names)
+        parts = [op.apply({name: jet[name][i] for name in names}) for i, op in operators.items()]
+        return sum(parts[1:], parts[0])
+
+    def apply_with_graph(self, x: Tensor, operators: Operators) -> Tensor | None:
+        """Return ``apply`` for autograd, if that is faster than running the callback on the net."""
+        return None
+
+    def pullback(self, x: Tensor, operators: Operators) -> Tensor:
+        """Return the sum of the columns of ``jacobian``, without holding it."""
+        total = torch.zeros_like(self.layers(x).trunk())
+        for points in slices(len(x), max(PULLBACK_ENTRIES // max(len(total), 1), 64)):
+            total += self.jacobian(x[points], at(operators, points)).sum(1)
+        return total
+
+    def level(self, x: Tensor, order: int = 0) -> Level:
+        """Return the levels of the jet. Those up to ``order`` are computed in one pass."""
+        known: dict[Index, Tensor] = {}
+
+        def level(k: int) -> Tensor:
+            names = indices(x.shape[1], k)
+            if names[0] not in known:
+                orders = range(k, max(k, order) + 1)
+                wanted = dict.fromkeys(name for j in orders for name in indices(x.shape[1], j))
+                known.update(self.derivatives(x, wanted))
+            return torch.stack([known[name].T for name in names], 2)
 
         return level

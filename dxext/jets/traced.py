@@ -16,20 +16,21 @@ import torch
 from torch import Tensor
 from torch.nn import Linear
 
-from dxext.jets.supplier import Layers, Supplier
-from dxext.jets.taylor import Index, Operator
+from dxext.jets.activations import gradients
+from dxext.jets.layered import Factors, Layered, layers_of
+from dxext.jets.supplier import Layers, Operators, at, count_of, slices
+from dxext.jets.taylor import Index
 
 CHUNK = 2048
 
 
-class Traced(Supplier):
+class Traced(Layered):
     def __init__(self, net: dde.nn.NN) -> None:
         self.net = net
 
     def layers(self, x: Tensor) -> Layers:
         *hidden, head = self._linears(x)
-        trainable = [p for layer in hidden for p in layer.parameters() if p.requires_grad]
-        return Layers(trainable, head.weight, head.bias)
+        return layers_of(hidden, [head])
 
     def derivatives(self, x: Tensor, names: Iterable[Index]) -> dict[Index, Tensor]:
         names = list(names)
@@ -41,31 +42,29 @@ class Traced(Supplier):
             parts.append({n: torch.stack([o[n].detach() for o in outputs]) for n in names})
         return {name: torch.cat([part[name] for part in parts], 1) for name in names}
 
-    def basis(self, x: Tensor, operator: Operator) -> Tensor:
+    def basis(self, x: Tensor, operators: Operators) -> Tensor:
         width = self._linears(x)[-1].in_features
-        constant = operator.terms.get((), torch.zeros_like(next(iter(operator.terms.values()))))
-        out = x.new_empty(width + 1, *constant.shape)
-        out[-1] = constant
-        for points in _chunks(x):
-            # Give each point a head of its own: the gradient in it is that point's row.
-            heads = x.new_zeros(len(x[points]), width, requires_grad=True)
+        out = x.new_empty(len(operators), width + 1, count_of(operators), len(x))
+        for block, operator in zip(out, operators.values(), strict=True):
+            block[-1] = operator.terms.get((), 0.0)
+        for points in slices(len(x), CHUNK):
+            # Give each point heads of its own: the gradient in them is that point's row.
+            heads = x.new_zeros(len(operators), len(x[points]), width, requires_grad=True)
             with torch.enable_grad():
-                for i, total in enumerate(self._totals(x[points], operator.at(points), heads)):
-                    out[:-1, i, points] = _gradients(total, [heads])[0].T
-        return out.flatten(1)
+                for i, total in enumerate(self._totals(x[points], at(operators, points), heads)):
+                    out[:, :-1, i, points] = gradients(total, [heads])[0].transpose(1, 2)
+        return out.flatten(0, 1).flatten(1)
 
-    def jacobian(self, x: Tensor, operator: Operator, head: Tensor) -> Tensor:
-        hidden = self._linears(x)[:-1]
-        size = len(self.layers(x).trunk())
-        out = x.new_zeros(size, len(next(iter(operator.terms.values()))), len(x))
-        for points in _chunks(x):
-            taps = {layer: _Tap(layer, len(x[points])) for layer in hidden}
-            with torch.enable_grad():
-                with _hooks({layer: tap.forward for layer, tap in taps.items()}):
-                    totals = self._totals(x[points], operator.at(points), head[:-1])
-                for i, total in enumerate(totals):
-                    _collect(total, list(taps.values()), out[:, i, points])
-        return out.flatten(1)
+    def factors(self, x: Tensor, operators: Operators) -> Iterator[tuple[int, slice, list[Factors]]]:
+        hidden, heads = self._linears(x)[:-1], self.layers(x).head()[list(operators), :-1]
+        for points in slices(len(x), CHUNK):
+            taps = [_Tap(layer, len(x[points])) for layer in hidden]
+            with torch.enable_grad(), _hooks({tap.layer: tap.forward for tap in taps}):
+                totals = self._totals(x[points], at(operators, points), heads).unbind()
+            for row, total in enumerate(totals):
+                # Ask for the weights too, or autograd skips the nodes that lead nowhere else.
+                shifts = gradients(total, [t.shift for t in taps] + [t.weight for t in taps])
+                yield row, points, [t.factors(s) for t, s in zip(taps, shifts, strict=False)]
 
     def _raw(self, x: Tensor) -> Tensor:
         transform, training = self.net._output_transform, self.net.training
@@ -101,34 +100,26 @@ class Traced(Supplier):
             )
         return layers
 
-    def _totals(self, x: Tensor, operator: Operator, head: Tensor) -> Tensor:
-        """Sum each of the m operators, applied to head·features, over the points."""
+    def _totals(self, x: Tensor, operators: Operators, heads: Tensor) -> Tensor:
+        """Sum each of the m operators, applied to heads·features, over the points."""
         x = x.detach().requires_grad_()
         features = self._calls(x)[0][-1][1]
-        return operator.apply(_differentiate((features * head).sum(1), x, operator.terms)).sum(1)
-
-
-def _chunks(x: Tensor) -> list[slice]:
-    return [slice(start, start + CHUNK) for start in range(0, len(x), CHUNK)]
-
-
-def _gradients(total: Tensor, inputs: list[Tensor], graph: bool = False) -> tuple[Tensor, ...]:
-    if not total.requires_grad:
-        return tuple(map(torch.zeros_like, inputs))
-    return torch.autograd.grad(
-        total, inputs, retain_graph=True, create_graph=graph, materialize_grads=True
-    )
+        parts = [
+            operator.apply(_differentiate((features * head).sum(1), x, operator.terms))
+            for operator, head in zip(operators.values(), heads, strict=True)
+        ]
+        return torch.stack(parts).sum((0, 2))
 
 
 def _differentiate(y: Tensor, x: Tensor, names: Iterable[Index]) -> dict[Index, Tensor]:
-    gradients: dict[Index, Tensor] = {}
+    slopes: dict[Index, Tensor] = {}
     values: dict[Index, Tensor] = {(): y}
     for name in names:
         for order, axis in enumerate(name):
             parent = name[:order]
-            if parent not in gradients:
-                gradients[parent] = _gradients(values[parent].sum(), [x], graph=True)[0]
-            values[(*parent, axis)] = gradients[parent][:, axis]
+            if parent not in slopes:
+                slopes[parent] = gradients(values[parent].sum(), [x], graph=True)[0]
+            values[(*parent, axis)] = slopes[parent][:, axis]
     return values
 
 
@@ -156,6 +147,13 @@ class _Tap:
         z = _Product.apply(inputs[0], self.weight, self.pairs, False) + self.shift
         return z if layer.bias is None else z + layer.bias.detach()
 
+    def factors(self, shifts: Tensor) -> Factors:
+        """Hand over what the last backward pass gathered."""
+        unused = shifts.new_zeros(self.count, self.layer.in_features)
+        cotangents, inputs = map(torch.stack, zip(*self.pairs or [(shifts, unused)], strict=True))
+        self.pairs.clear()
+        return Factors(self.layer, cotangents, inputs, shifts)
+
 
 class _Product(torch.autograd.Function):
     @staticmethod
@@ -172,21 +170,3 @@ class _Product(torch.autograd.Function):
             pair = (rows.detach(), cotangent)
             ctx.pairs.append(pair if ctx.transposed else pair[::-1])
         return _Product.apply(cotangent, weight, ctx.pairs, not ctx.transposed), None, None, None
-
-
-def _collect(total: Tensor, taps: list[_Tap], out: Tensor) -> None:
-    """Write the per-point gradient of ``total`` into the (parameters, points) matrix ``out``."""
-    # Ask for the weights too, or autograd skips the nodes that lead nowhere else.
-    shifts = _gradients(total, [tap.shift for tap in taps] + [tap.weight for tap in taps])
-    start = 0
-    for tap, shift in zip(taps, shifts, strict=False):
-        weight, bias = tap.layer.weight, tap.layer.bias
-        if weight.requires_grad:
-            block = out[start : start + weight.numel()].unflatten(0, weight.shape)
-            for left, right in tap.pairs:
-                block.addcmul_(left.T.contiguous()[:, None], right.T.contiguous()[None])
-            start += weight.numel()
-        tap.pairs.clear()
-        if bias is not None and bias.requires_grad:
-            out[start : start + len(bias)] = shift.T
-            start += len(bias)

@@ -1,0 +1,70 @@
+"""Per-point Jacobians of linear layers, from their inputs and cotangents."""
+
+import abc
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Linear
+
+from dxext.jets.supplier import Layers, Operators, Supplier, count_of
+
+
+class Factors(NamedTuple):
+    """One layer at n points. Its weight's gradient at a point is Σ cotangents ⊗ inputs."""
+
+    layer: Linear
+    cotangents: Tensor
+    """(uses, n, out)"""
+    inputs: Tensor
+    """(uses, n, in)"""
+    shifts: Tensor
+    """(n, out): the gradient in the bias."""
+
+    def gradients(self) -> tuple[Tensor, Tensor]:
+        """Return the gradients in the weight and the bias, summed over the points."""
+        return self.cotangents.flatten(0, 1).T @ self.inputs.flatten(0, 1), self.shifts.sum(0)
+
+
+def trains(parameter: Tensor | None) -> bool:
+    return parameter is not None and parameter.requires_grad
+
+
+def layers_of(hidden: list[Linear], heads: list[Linear]) -> Layers:
+    trunk = [p for layer in hidden for p in (layer.weight, layer.bias) if trains(p)]
+    return Layers(trunk, [(head.weight, head.bias) for head in heads])
+
+
+class Layered(Supplier):
+    """A net whose trunk is ``nn.Linear`` layers."""
+
+    @abc.abstractmethod
+    def factors(self, x: Tensor, operators: Operators) -> Iterator[tuple[int, slice, list[Factors]]]:
+        """Yield the hidden layers' factors, for each of the m operators and chunk of points."""
+
+    def jacobian(self, x: Tensor, operators: Operators) -> Tensor:
+        out = x.new_empty(len(self.layers(x).trunk()), count_of(operators), len(x))
+        for row, points, factors in self.factors(x, operators):
+            start = 0
+            for layer, cotangents, inputs, shifts in factors:
+                if trains(layer.weight):
+                    products = torch.bmm(cotangents.permute(1, 2, 0), inputs.transpose(0, 1))
+                    out[start : start + layer.weight.numel(), row, points] = products.flatten(1).T
+                    start += layer.weight.numel()
+                if trains(layer.bias):
+                    out[start : start + layer.out_features, row, points] = shifts.T
+                    start += layer.out_features
+        return out.flatten(1)
+
+    def pullback(self, x: Tensor, operators: Operators) -> Tensor:
+        total = torch.zeros_like(self.layers(x).trunk())
+        for _, _, factors in self.factors(x, operators):
+            parts = [
+                gradient.flatten()
+                for f in factors
+                for p, gradient in zip((f.layer.weight, f.layer.bias), f.gradients(), strict=True)
+                if trains(p)
+            ]
+            total += torch.cat([total[:0], *parts])
+        return total
