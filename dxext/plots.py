@@ -18,19 +18,20 @@ def panels(rows: int, columns: int, size: tuple[float, float] = (4.6, 3.6)) -> t
     return plt.subplots(rows, columns, figsize=shape, squeeze=False, layout="constrained")
 
 
-def finish(figure: Figure, path: str | PathLike[str] | None) -> Figure:
+def finish(figure: Figure, path: str | PathLike[str] | None, dpi: int = 150) -> Figure:
     """Save and close ``figure`` if there is a path. Otherwise leave it for ``plt.show()``."""
     if path is not None:
-        figure.savefig(path, dpi=150)
+        figure.savefig(path, dpi=dpi)
         plt.close(figure)
     return figure
 
 
-def central_slice(box: Box) -> tuple[list[Array], Array]:
+def central_slice(box: Box, count: int | None = None) -> tuple[list[Array], Array]:
     """Return the ticks of the first two axes, and the grid on them through the box's centre."""
     shown = min(box.dim, 2)
     ticks = [
-        np.linspace(box.lower[i], box.upper[i], {1: 1001, 2: 121}[shown]) for i in range(shown)
+        np.linspace(box.lower[i], box.upper[i], count or {1: 1001, 2: 121}[shown])
+        for i in range(shown)
     ]
     grids = np.meshgrid(*ticks)
     x = np.tile(box.centre, (grids[0].size, 1))
@@ -47,16 +48,16 @@ def draw_field(axes: Axes, box: Box, field: Callable[[Array], Array], title: str
         axes.plot(ticks[0], values)
         axes.set_xlabel("$x$")
         return
-    _draw_map(axes, box, ticks, values, signed=values.min() < -0.02 * values.max())
+    draw_map(axes, ticks, values, signed=values.min() < -0.02 * values.max())
 
 
-def _draw_map(axes: Axes, box: Box, ticks: list[Array], values: Array, *, signed: bool) -> None:
+def draw_map(axes: Axes, ticks: list[Array], values: Array, *, signed: bool) -> None:
     reach = np.abs(values).max() or 1.0
     colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {}
     mesh = axes.pcolormesh(*ticks, values.reshape(len(ticks[1]), -1), shading="gouraud", **colours)
     axes.figure.colorbar(mesh, ax=axes)
     axes.set(xlabel="$x_1$", ylabel="$x_2$")
-    if 1 / 4 <= box.half[0] / box.half[1] <= 4:
+    if 1 / 4 <= np.ptp(ticks[0]) / np.ptp(ticks[1]) <= 4:
         axes.set_aspect("equal")
 
 
@@ -75,7 +76,7 @@ def spectrum(
     x[:, 2:] += 0.1 * box.half[2:]
     for i, (panel, values) in enumerate(zip(axes.flat, states(x).T, strict=False)):
         where = f", $x_3$ = {x[0, 2]:.3g}" if box.dim > 2 else ""
-        _draw_map(panel, box, ticks, values, signed=True)
+        draw_map(panel, ticks, values, signed=True)
         panel.set_title(f"$E_{{{i}}}$ = {energies[i]:.6g}{where}", fontsize=10)
     for panel in axes.flat[len(energies) :]:
         panel.set_axis_off()

@@ -29,16 +29,22 @@ def manufactured(geom: dde.geometry.Geometry, solution: Field, bcs: tuple = ()) 
     return Case(problem, lambda x: to_numpy(solution(to_tensor(x))))
 
 
-def sines(dim: int, length: float = 1.0) -> Case:
-    """-Δu = Π sin(πxᵢ/length) on (0, length)^d."""
+def sines(dim: int, length: float = 1.0, strength: float = 1.0) -> Case:
+    """-Δu = strength Π sin(πxᵢ/length) on (0, length)^d."""
 
     def source(x: Tensor) -> Tensor:
-        return torch.sin(torch.pi * x / length).prod(1, keepdim=True)
+        return strength * torch.sin(torch.pi * x / length).prod(1, keepdim=True)
 
     def exact(x: Array) -> Array:
-        return np.sin(np.pi * x / length).prod(1, keepdims=True) / (dim * (np.pi / length) ** 2)
+        amplitude = strength / (dim * (np.pi / length) ** 2)
+        return amplitude * np.sin(np.pi * x / length).prod(1, keepdims=True)
 
     return Case(Poisson(box(0.0, length, dim), source), exact)
+
+
+def unit_sines(dim: int) -> Case:
+    """u = Π sin(πxᵢ/2) on (0, 2)^d."""
+    return sines(dim, 2.0, dim * np.pi**2 / 4)
 
 
 def _bubble(x: Tensor) -> Tensor:

@@ -2,16 +2,20 @@
 
 import argparse
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from dxext.driver import METHODS, OPTIMIZERS
+from experiments.cells import TECHNIQUES
+from experiments.recipe import ITERATIONS
 
+from dxext.driver import METHODS, OPTIMIZERS, require_count
+from dxext.reference.report import Columns, Row
+
+Found = TypeVar("Found")
 PASSED_ON = (
     "seconds",
     "tol",
-    "seed",
     "device",
     "optimizer",
     "width",
@@ -27,7 +31,6 @@ def parser_for(
     parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
     add("--method", "--methods", nargs="+", choices=(*METHODS, *rivals, "all"), default=["all"])
-    add("--optimizer", choices=OPTIMIZERS, default=OPTIMIZERS[0])
     add("--width", type=int, help="units per hidden layer (default: grown as needed)")
     add("--depth", type=int, help="hidden layers (default: 1, or 3 under Adam)")
     add(
@@ -46,15 +49,28 @@ def parser_for(
         default=0.0,
         help="stop at this estimated error (default: use the time)",
     )
-    add("--seed", type=int, default=0)
-    add("--device", help="cpu or cuda (default: cuda if it is there)")
-    add(
-        "--out",
-        type=Path,
-        default=Path("out") / name,
-        help="folder for results (default: %(default)s)",
-    )
+    add("--technique", choices=TECHNIQUES, help="run cells of the study; see docs/study.md")
+    add("--data", type=float, default=0.0, metavar="FRACTION", help="of the domain, to label")
+    add("--preset", choices=("study",), help="train by the study's own recipe")
+    add("--distribution", choices=("uniform", "pseudo"), help="of the preset's points")
+    add_common(parser, name)
     return parser
+
+
+def add_common(parser: argparse.ArgumentParser, name: str) -> None:
+    add = parser.add_argument
+    add("--optimizer", choices=OPTIMIZERS, default=OPTIMIZERS[0])
+    add("--iterations", type=int, default=ITERATIONS, help="of the recipe (default: %(default)s)")
+    add("--seed", type=int, default=0, help="the first seed")
+    add("--seeds", type=int, default=1, metavar="N", help="repeat with N seeds")
+    add("--device", help="cpu or cuda (default: cuda if it is there)")
+    add("--out", type=Path, default=Path("out") / name, help="for results (default: %(default)s)")
+
+
+def seeds(args: argparse.Namespace) -> range:
+    require_count("--seeds", args.seeds)
+    require_count("--iterations", args.iterations)
+    return range(args.seed, args.seed + args.seeds)
 
 
 def methods(args: argparse.Namespace, rivals: Sequence[str] = ("stock",)) -> list[str]:
@@ -63,6 +79,25 @@ def methods(args: argparse.Namespace, rivals: Sequence[str] = ("stock",)) -> lis
 
 def solver_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in PASSED_ON} | {"progress": True}
+
+
+def over_seeds(
+    args: argparse.Namespace, compare: Callable[..., tuple[list[Row], Found]]
+) -> tuple[list[Row], Found]:
+    """Return the rows of all the seeds, and what the first of them found."""
+    rows: list[Row] = []
+    found = []
+    for seed in seeds(args):
+        own, solutions = compare(seed=seed, **solver_options(args))
+        rows += [row | {"seed": seed} for row in own]
+        found.append(solutions)
+        if any(row.get("status") == "interrupted" for row in own):
+            break
+    return rows, found[0]
+
+
+def with_seeds(columns: Columns, args: argparse.Namespace) -> Columns:
+    return {"seed": ("seed", ""), **columns} if args.seeds > 1 else columns
 
 
 @contextlib.contextmanager

@@ -7,15 +7,14 @@ import argparse
 from collections.abc import Sequence
 
 import spectra
-from dxext.problems.schrodinger import Case, oscillator
 
 from dxext.reference.report import Row
 
 
-def case(args: argparse.Namespace) -> Case:
+def frequencies(args: argparse.Namespace) -> dict[str, tuple[float, ...]]:
     if len(args.omega) not in (1, args.dim) or not min(args.omega) > 0:
         raise ValueError(f"--omega takes one positive number, or one for each of {args.dim} axes.")
-    return oscillator(args.omega * (args.dim // len(args.omega)))
+    return {"omega": tuple(args.omega * (args.dim // len(args.omega)))}
 
 
 def main(argv: Sequence[str] | None = None) -> list[Row]:
@@ -23,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> list[Row]:
     parser.add_argument(
         "--omega", type=float, nargs="+", default=[2**0.5], help="one, or one per axis"
     )
-    return spectra.run(parser, argv, case)
+    return spectra.run(parser, argv, "oscillator", frequencies)
 
 
 if __name__ == "__main__":

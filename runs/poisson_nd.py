@@ -1,8 +1,10 @@
 """Solve -Δu = Π sin(πxᵢ) on (0, 1)^d by stock DeepXDE, PINN, Deep Ritz and WAN, side by side."""
 
+import functools
 from collections.abc import Sequence
 
 import options
+import techniques
 from dxext.problems.poisson import FAMILIES
 
 from dxext.driver import require_count
@@ -21,10 +23,18 @@ def main(argv: Sequence[str] | None = None) -> list[report.Row]:
     with options.usage_errors(parser):
         require_count("--dim", args.dim)
         args.out.mkdir(parents=True, exist_ok=True)
+        if techniques.asked(args):
+            if args.problem != "sines" or args.boundary != "forced":
+                raise ValueError(
+                    "The study has its own problem, and --technique sets the boundary."
+                )
+            return techniques.run(args, "poisson")
         problem, exact = FAMILIES[args.problem](args.dim)
-        chosen = options.solver_options(args) | {"boundary": args.boundary}
-        rows, models = compare(problem, exact, options.methods(args), **chosen)
-    print(report.table(rows, COLUMNS))
+        run = functools.partial(
+            compare, problem, exact, options.methods(args), boundary=args.boundary
+        )
+        rows, models = options.over_seeds(args, run)
+    print(report.table(rows, options.with_seeds(COLUMNS, args)))
     report.write_rows(rows, args.out / "results.json")
     report.plot_histories(rows, f"Poisson in {args.dim}-D ({args.problem})", args.out / "error.png")
     report.plot_solutions(models, exact, args.out / "solution.png")

@@ -1,11 +1,17 @@
 """What the eigenstate scripts share."""
 
 import argparse
+import functools
+import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import options
-from dxext.problems.schrodinger import Case
+import techniques
+from experiments.aids import case_of
+from experiments.cells import FIRST_NUMBER
 
+from dxext.driver import require_count
 from dxext.reference import report
 from dxext.reference.compare_spectra import COLUMNS, compare_spectra, plot_spectra
 
@@ -18,23 +24,44 @@ def parser_for(
     parser.add_argument(
         "--states", type=int, default=states, help="how many (default: %(default)s)"
     )
+    parser.add_argument(
+        "--state", type=int, nargs="+", metavar="N", help="one state, by a quantum number per axis"
+    )
     return parser
+
+
+def chosen_states(args: argparse.Namespace, problem: str) -> list[tuple[int, ...]]:
+    """Return the nodes along each axis of ``--state``, or of the first ``--states``.
+
+    As in the study, those are sorted by their first number, and mirror images are left out.
+    """
+    first = FIRST_NUMBER[problem]
+    if args.state is None:
+        require_count("--states", args.states)
+        sets = itertools.combinations_with_replacement(range(args.states), args.dim)
+        return sorted(nodes[::-1] for nodes in sets)[: args.states]
+    if len(args.state) != args.dim or not first <= min(args.state) <= max(args.state) <= 12:
+        raise ValueError(f"--state takes {args.dim} quantum number(s) from {first} to 12.")
+    return [tuple(n - first for n in args.state)]
 
 
 def run(
     parser: argparse.ArgumentParser,
     argv: Sequence[str] | None,
-    case: Callable[[argparse.Namespace], Case],
+    name: str,
+    parameters: Callable[[argparse.Namespace], dict[str, Any]] = lambda args: {},
 ) -> list[report.Row]:
     args = parser.parse_args(argv)
     methods = options.methods(args, ("stock", "fd") if args.dim < 3 else ("stock",))
     with options.usage_errors(parser):
         args.out.mkdir(parents=True, exist_ok=True)
-        problem, answer = case(args)
-        rows, found = compare_spectra(
-            problem, answer, args.states, methods, **options.solver_options(args)
-        )
-    print(report.table(rows, COLUMNS))
+        own = parameters(args)
+        if techniques.asked(args):
+            return techniques.run(args, name, chosen_states(args, name), **own)
+        problem, answer = case_of(name, args.dim, **own)
+        compare = functools.partial(compare_spectra, problem, answer, args.states, methods)
+        rows, found = options.over_seeds(args, compare)
+    print(report.table(rows, options.with_seeds(COLUMNS, args)))
     report.write_rows(rows, args.out / "results.json")
     pictures = ", ".join(path.name for path in plot_spectra(problem, found, args.out))
     print(f"Wrote results.json and {pictures} to {args.out}")

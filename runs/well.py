@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 import spectra
-from dxext.problems.schrodinger import well
 
 from dxext.reference.report import Row
 
 
 def main(argv: Sequence[str] | None = None) -> list[Row]:
     parser = spectra.parser_for(__doc__, "well", dims=(1, 2, 3), states=5)
-    return spectra.run(parser, argv, lambda args: well(args.dim))
+    return spectra.run(parser, argv, "well")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ STIFF = 1e4
 DATA_WEIGHT = 30.0
 """Values on part of the domain must outweigh the residual on the way from one state to another."""
 MIRROR_POINTS = 256
+NEIGHBOURS = 16
+"""How many Ritz states on each side of one may be mixed with it."""
 
 
 class Conditions:
@@ -59,3 +61,34 @@ class Conditions:
                 x, root = to_tensor(target.rule.x), (weight * target.shares).sqrt()
                 parts.append(PointRows(twin, x, target.error, root))
         return parts
+
+
+def fitting_mix(
+    energies: Tensor,
+    fitted: Tensor,
+    values: Tensor,
+    scale: float,
+    per_energy: float,
+    around: Tensor | None = None,
+) -> Tensor:
+    """Return the unit mix of Ritz states that best suits measured ``values``.
+
+    Row i of ``fitted`` is state i at the measured points. The member of a degenerate level that was
+    measured is no single Ritz state, so each state ``around`` is also tried mixed with its
+    neighbours, at the price of the variance in energy. Energy itself costs ``per_energy``.
+    """
+    every = torch.arange(len(energies), device=energies.device)
+    around = every if around is None else around
+    near = around[:, None] + torch.arange(-NEIGHBOURS, NEIGHBOURS + 1, device=every.device)
+    exists, near = (near >= 0) & (near < len(every)), near.clamp(0, len(every) - 1)
+    prices = (energies[near] - energies[around, None]).square() / scale + 1e-12 * scale
+    overlaps = (fitted @ fitted.T)[near[:, :, None], near[:, None]] * exists[:, None]
+    overlaps, pulls = overlaps * exists[:, :, None], (fitted @ values)[near] * exists
+    mixed = torch.linalg.solve_ex(overlaps + prices.diag_embed(), pulls).result
+    pure = torch.zeros_like(mixed)
+    pure[:, NEIGHBOURS] = pulls[:, NEIGHBOURS].sign().add(0.5).sign()
+    mixes = torch.stack([pure, mixed / mixed.norm(dim=1, keepdim=True)])
+    misfit = (mixes * ((overlaps @ mixes[..., None])[..., 0] - 2 * pulls)).sum(2)
+    cost = misfit + (mixes.square() * (prices + per_energy * energies[near])).sum(2)
+    kind, best = divmod(int(cost.nan_to_num(torch.inf).argmin()), len(around))
+    return torch.zeros_like(energies).index_add_(0, near[best], mixes[kind, best])

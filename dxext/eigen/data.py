@@ -16,8 +16,7 @@ from dxext.eigen.objective import Eigenstates
 from dxext.eigen.weyl import focused
 from dxext.formulations.base import Formulation, Objective
 from dxext.formulations.conditions import Sample, with_walls
-from dxext.jets import evaluate
-from dxext.tensors import Array, Pointwise, column, require_finite, to_tensor
+from dxext.tensors import Array, column, require_finite, to_tensor
 
 PARITIES = {"even": 1, "odd": -1, 1: 1, -1: -1, None: 0}
 
@@ -38,7 +37,7 @@ class Eigenproblem(Formulation):
         energy: For one state by "pinn" or "wan": a number, which is held fixed, or a
             ``dde.Variable``, which is trained from its value. By default it is the quotient.
         parity: "even" or "odd" about the centre; on a box, one of those or None per axis.
-        num_domain, penalty, solution, seed: As for ``DeepRitz``.
+        num_domain, penalty, balanced, distribution, solution, seed: As for ``DeepRitz``.
     """
 
     def __init__(
@@ -109,7 +108,8 @@ class Eigenproblem(Formulation):
     def surveyed_plan(self, net: dde.nn.NN) -> Plan:
         plan = super().surveyed_plan(net)
         assert isinstance(plan, Grid)
-        return focused(plan, self.box, self.problem, self.method, self.k + len(self.lower))
+        count = self.k + len(self.lower_states(self.training))
+        return focused(plan, self.box, self.problem, self.method, count)
 
     def check(self, net: dde.nn.NN) -> int:
         return super().check(net) + 3
@@ -119,25 +119,20 @@ class Eigenproblem(Formulation):
     ) -> Objective:
         return Eigenstates(self, net, weights, critic)
 
-    def _terms(
-        self, model: Any, sample: Sample, run: Callable[[Tensor, Pointwise], Tensor]
-    ) -> list[Tensor]:
+    def _losses_of(self, model: Any, sample: Sample) -> list[Tensor]:
         objective = getattr(model, "objective", None)
         if objective is None:
             raise TypeError("An Eigenproblem is trained by dxext.Model, not by dde.Model.")
         return objective.losses.terms(
-            objective.train if sample is self.training else objective.check, run
+            objective.train if sample is self.training else objective.check
         )
 
     def report(self, model: Any, sample: Sample) -> Tensor:
-        return torch.stack(self._terms(model, sample, lambda x, fn: evaluate(model.net, x, fn)))
+        with torch.no_grad():
+            return torch.stack(self._losses_of(model, sample))
 
     def _losses(self, sample: Sample, x: Tensor, u: Tensor, model: Any) -> list[Tensor]:
-        def run(x: Tensor, fn: Pointwise) -> Tensor:
-            x = x.detach().requires_grad_()
-            return fn(x, model.net(x))
-
-        return self._terms(model, sample, run)
+        return self._losses_of(model, sample)
 
 
 def _parities(parity: Any, dim: int) -> dict[int, int]:

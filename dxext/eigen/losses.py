@@ -1,18 +1,18 @@
 """The loss terms of an eigenproblem, which Adam and L-BFGS descend."""
 
-from collections.abc import Callable
+import functools
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from dxext.eigen.conditions import DATA_WEIGHT, Conditions
+from dxext.jets import PointRows, evaluate
 from dxext.tensors import Pointwise, to_tensor
 
 if TYPE_CHECKING:
     from dxext.eigen.objective import Eigenstates
 
-Run = Callable[[Tensor, Pointwise], Tensor]
 STEPS_PER_RETUNE = 10
 SETTLED = 1e-3
 
@@ -31,11 +31,29 @@ class Losses:
         self.steps = STEPS_PER_RETUNE
         self.pull = self.barrier = self.level = 0.0
         self.guess = objective.target if self.data.variables else None
+        self._rows = functools.cache(self._rows_on)
 
-    def terms(self, on: Conditions, run: Run) -> list[Tensor]:
+    def _rows_on(self, on: Conditions) -> list[PointRows]:
+        """Return the rows of u and of Hu for each output."""
+        rows = on.h.rows(lambda x, u: torch.cat([u, on.h.apply(x, u)], 1))
+        return [rows.on(self.objective.net, state) for state in range(self.data.k)]
+
+    def _run(self, x: Tensor, fn: Pointwise) -> Tensor:
+        net = self.objective.net
+        if not torch.is_grad_enabled():
+            return evaluate(net, x, fn)
+        x = x.detach().requires_grad_()
+        return fn(x, net(x))
+
+    def terms(self, on: Conditions) -> list[Tensor]:
+        run = self._run
         data, h, volume = self.data, on.h, self.data.box.volume
         root, scale = (volume * h.weights[:, None]).sqrt(), self.objective.scale**data.order
-        values = root * run(h.x.detach(), lambda x, u: u)
+        if data.method == "drm":
+            values = root * run(h.x.detach(), lambda x, u: u)
+        else:
+            columns = torch.stack([rows.traced_values() for rows in self._rows(on)], 1)
+            values, applied = (volume**0.5 * columns).chunk(2)
         overlaps = values.T @ values
         factor, failed = torch.linalg.cholesky_ex(overlaps)
         if failed:
@@ -45,22 +63,20 @@ class Losses:
         # The mix comes from a pass of its own, so dde.grad does not differentiate it by x.
         mix = torch.linalg.inv(factor).T
         states = values @ mix
-        callback = h.density if data.method == "drm" else h.apply
-        applied = run(
-            h.x, lambda x, u: torch.cat([callback(x, s) for s in (u @ mix).split(1, 1)], 1)
-        )
         if data.method == "drm":
-            equation = quotient = (root**2 * applied).sum()
+            densities = run(
+                h.x, lambda x, u: torch.cat([h.density(x, s) for s in (u @ mix).split(1, 1)], 1)
+            )
+            equation = quotient = (root**2 * densities).sum()
         else:
-            matrix = states.T @ (root * applied)
+            applied = applied @ mix
+            matrix = states.T @ applied
             quotient = matrix.trace()
-            residuals = root * applied - states @ matrix
+            residuals = applied - states @ matrix
             if self.guess is not None and self.steps >= STEPS_PER_RETUNE:
                 self._follow(float(residuals.detach().square().sum()), quotient.detach())
             if data.energy is not None:
-                residuals = (
-                    root * applied - (data.energy if self.guess is None else self.guess) * states
-                )
+                residuals = applied - (data.energy if self.guess is None else self.guess) * states
             adversary = self.objective.adversary
             if adversary is not None and on is self.objective.train:
                 residuals = adversary.tests[:, : len(residuals)] @ residuals
@@ -68,6 +84,9 @@ class Losses:
         if self.steps >= STEPS_PER_RETUNE and on is self.objective.train:
             self._retune(on, float(equation.detach()), float(quotient.detach()))
         weight = self.barrier if data.method == "drm" else scale + self.pull * self.barrier
+        measured, wall = DATA_WEIGHT * scale * volume, data.penalty * scale * volume
+        if not data.balanced:
+            scale = weight = measured = wall = 1.0
         zero = quotient.new_zeros(())
         wrong_parity = sum(
             ((w @ run(x, lambda x, u: u) @ mix).square().sum() for x, w in on.mirrors), zero
@@ -81,17 +100,12 @@ class Losses:
         for target in on.sample.targets:
             x = to_tensor(target.rule.x)
             if not target.on_boundary:
-                terms.append(
-                    DATA_WEIGHT
-                    * scale
-                    * volume
-                    * (target.shares @ run(x, target.error).square()).sum()
-                )
+                terms.append(measured * (target.shares @ run(x, target.error).square()).sum())
             elif on.walls_forced:
                 terms.append(zero)
             else:
                 misfit = (target.shares @ (run(x, lambda x, u: u) @ mix).square()).sum()
-                terms.append(data.penalty * scale * volume * misfit)
+                terms.append(wall * misfit)
         return terms
 
     def _follow(self, variance: float, quotient: Tensor) -> None:

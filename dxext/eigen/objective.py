@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxext.eigen.conditions import STIFF, Conditions
+from dxext.eigen.conditions import STIFF, Conditions, fitting_mix
 from dxext.eigen.hamiltonian import Hamiltonian, scalar_twin
 from dxext.eigen.losses import Losses
 from dxext.eigen.pencil import LeastResidual, Parts, Pencil, RayleighQuotient, diagonalised
@@ -70,7 +70,9 @@ class Eigenstates(Objective):
         weights: Sequence[float],
         critic: dde.nn.NN | None,
     ) -> None:
-        self.data, self.net, self.weights = data, net, weights
+        self.data, self.net, self.loss_weights = data, net, to_tensor(weights)
+        # Absolute weights are for the loss terms. The rows have their own scales.
+        self.weights = weights if data.balanced else [1.0] * len(weights)
         twin = scalar_twin(net, data.geom)
         self.train, self.check = (
             Conditions(data, sample, Hamiltonian(data.problem, data.method, sample.interior, twin))
@@ -129,12 +131,16 @@ class Eigenstates(Objective):
         if data.measured:
             rows = Stack(self.train.rows(self.weights, 1.0, wall=0)[-len(data.measured) :])
             assert rows.offset is not None
-            fitted = heads @ basis(rows)
-            sign = -(fitted @ rows.offset).sign().add(0.5).sign()[:, None]
-            heads, misfit = sign * heads, (sign * fitted + rows.offset).square().sum(1)
-            misfit = misfit * self.scale * data.box.volume
+            size = (self.scale * data.box.volume) ** 0.5
+            fitted, values = size * heads @ basis(rows), -size * rows.offset
             if self.target is None:
-                cost = misfit + (energies if data.method == "drm" else 1e-3 * energies)
+                # Data outweighs the energy unless the energy is the merit.
+                per_energy = 1.0 if data.method == "drm" else 1e-3
+                mix = fitting_mix(energies, fitted, values, self.scale, per_energy)
+            else:
+                mix = fitting_mix(energies, fitted, values, self.scale, 0.0, cost.argmin()[None])
+            energies = cost = (mix.square() @ energies)[None]
+            heads = (mix @ heads)[None]
         chosen = cost.argsort(stable=True)[: data.k].sort().values
         energies, heads = energies[chosen], heads[chosen]
         values = heads @ basis(h.values)
@@ -227,6 +233,9 @@ class Eigenstates(Objective):
         assert isinstance(self.net, Shallow)
         scouts = in_wells(source, self.check.h.potential, self.shift + 2 * self.scale)
         self.net.widen(scouts.any_scale(max(count // 8, 8)).units(source.rng))
+
+    def loss(self) -> Tensor:
+        return torch.stack(self.losses.terms(self.train)) @ self.loss_weights
 
     def before_gradient_steps(self, count: int) -> None:
         super().before_gradient_steps(count)

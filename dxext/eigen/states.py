@@ -125,17 +125,8 @@ def eigenstates(
         raise ValueError(f"k is {k}, and eigenstates finds at most {MAX_STATES} states at once.")
     with on_device(settings.device):
         # One state more than was asked for gives the last one's gap, and shows a level that k cuts.
-        count, geom = int(k) + 1, problem.geom
-        net = settings.net(geom, outputs=count)
-        points = settings.points or max(POINTS.get(geom.dim, 0), 8 * count)
-        data = Eigenproblem(problem, count, method=method, num_domain=points, seed=seed)
-        net.apply_output_transform(Amplitude(data.box.volume**-0.5, ForcedBoundary(geom)))
-        layers = supplier_for(net).layers
-        if settings.grows:
-            _seed(net, data)
-        elif (width := layers(to_tensor(data.training.interior.x)).width) < count:
-            raise ValueError(f"A width of {width} is too small for {k} states; it must exceed k.")
-        model, verdicts = settings.model(data, net), []
+        model, verdicts = model_for(problem, int(k) + 1, settings, ForcedBoundary(problem.geom)), []
+        data, layers = model.data, supplier_for(model.net).layers
 
         def estimate() -> float:
             assert isinstance(model.objective, Eigenstates)
@@ -160,6 +151,35 @@ def eigenstates(
         status=status,
         seconds=settings.elapsed,
     )
+
+
+def model_for(
+    problem: Problem,
+    k: int,
+    settings: Settings,
+    walls: ForcedBoundary | None,
+    below: Spectrum | None = None,
+    **aids: Any,
+) -> Model:
+    """Return an untrained model of ``k`` states. ``aids`` go to ``Eigenproblem``.
+
+    A growing net starts from the units and the rule of the states ``below``, if they are given.
+    """
+    geom = problem.geom
+    net = settings.net(geom, outputs=k)
+    points = settings.points or max(POINTS.get(geom.dim, 0), 8 * k)
+    aids |= {"num_domain": points, "seed": settings.seed}
+    data = Eigenproblem(problem, k, method=settings.method, **aids)
+    net.apply_output_transform(Amplitude(data.box.volume**-0.5, walls))
+    if settings.grows and below is not None:
+        data.use(below.model.data.training.plan)
+        data.surveyed = True
+        net.widen(below.model.net.units)
+    elif settings.grows:
+        _seed(net, data)
+    elif (width := supplier_for(net).layers(to_tensor(data.training.interior.x)).width) < k:
+        raise ValueError(f"A width of {width} is too small for {k - 1} states; it must exceed k.")
+    return settings.model(data, net)
 
 
 def _seed(net: Shallow, data: Eigenproblem) -> None:

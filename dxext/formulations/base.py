@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxext.domain import Box, Plan, fitted_to, plan_for
+from dxext.domain import Box, Plan, Scatter, fitted_to, plan_for
 from dxext.formulations.adversary import Adversary
 from dxext.formulations.conditions import Sample, Target, as_list
 from dxext.formulations.systems import System
@@ -68,6 +68,10 @@ class Objective(abc.ABC):
     def residual_map(self) -> Array | None:
         """Return the strong residual at the interior validation points, if there is one."""
 
+    def loss(self) -> Tensor | None:
+        """Return the training loss with its graph, if there is a faster way than DeepXDE's."""
+        return None
+
     def system_for(self, *, trunk: bool) -> System:
         """Return the system for the next solve of the head, or for a step of the ``trunk`` too."""
         return self.system
@@ -107,13 +111,15 @@ class Formulation(dde.data.Data):
         *,
         num_domain: int | None = None,
         penalty: float | None = None,
+        balanced: bool = True,
+        distribution: str | None = None,
         solution: Callable[[Array], Array] | None = None,
         seed: int | None = None,
     ) -> None:
         self.geom, self.box, self.bcs = geom, Box.of(geom), as_list(bcs)
         require_dim(self.box)
         self.penalty = self.penalty if penalty is None else penalty
-        self.soln = solution
+        self.soln, self.balanced = solution, balanced
         # Following NumPy's global state lets dde.config.set_random_seed fix a run.
         self.seed = int(np.random.randint(2**31)) if seed is None else seed  # noqa: NPY002
         if num_domain is None:
@@ -123,8 +129,13 @@ class Formulation(dde.data.Data):
                 f"The number of points must be an integer from 1 to {MAX_POINTS}, "
                 f"not {num_domain!r}."
             )
-        self.use(self.first_plan(num_domain))
-        self.surveyed = False
+        self.refinable = distribution is None
+        self.surveyed = not self.refinable
+        self.use(
+            self.first_plan(num_domain)
+            if distribution is None
+            else Scatter.of(self.box.dim, num_domain, (self.seed,), distribution)
+        )
 
     def first_plan(self, size: int) -> Plan:
         return plan_for(self.box.dim, size, self.seed)
@@ -141,6 +152,8 @@ class Formulation(dde.data.Data):
 
     def strength(self, target: Target) -> float:
         """Return the weight that makes a condition's mean square comparable with the equation."""
+        if not self.balanced:
+            return 1.0
         return (self.penalty if target.on_boundary else 1.0) * self.loss_scale
 
     @abc.abstractmethod

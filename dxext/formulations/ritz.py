@@ -23,6 +23,8 @@ class DeepRitz(Variational):
         penalty: The weight of Dirichlet conditions, relative to the energy of the lowest mode.
         by_parts: Let Gauss-Newton integrate a constant-coefficient gradient term by parts, which
             is far more accurate. False keeps to first derivatives throughout.
+        balanced: False leaves each condition a plain mean square, for ``loss_weights`` to weigh.
+        distribution: "uniform" or "pseudo" trains on fixed points of equal weight, as DeepXDE does.
         solution: The exact solution, used for ``metrics`` only.
         seed: Fixes the points. By default it is drawn from NumPy's global generator.
     """

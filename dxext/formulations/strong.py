@@ -65,7 +65,16 @@ class _Residuals(Objective):
 
     @functools.cached_property
     def system(self) -> LeastSquares:
-        return LeastSquares(Stack(self._rows(self.training)))
+        return LeastSquares(Stack(self.rows))
+
+    @functools.cached_property
+    def rows(self) -> list[PointRows]:
+        return self._rows(self.training)
+
+    def loss(self) -> Tensor | None:
+        if isinstance(self.data, StockForm):
+            return None
+        return torch.cat([part.traced_values() for part in self.rows]).square().sum()
 
     def _rows(self, sample: Sample) -> list[PointRows]:
         data, equations = self.data, len(self.weights) - len(sample.targets)

@@ -41,11 +41,11 @@ class _Monomial(NamedTuple):
 class Channels:
     """The value, the derivatives ``names``, those below them, and last a ``mixture`` if given.
 
-    Jets are (channels, N, features). ``mixture`` maps derivatives to (N,) coefficients.
+    Jets are (channels, features, N). ``mixture`` maps derivatives to (N,) coefficients.
     """
 
     def __init__(self, names: Iterable[Index], mixture: dict[Index, Tensor] | None = None) -> None:
-        self.mixture = {name: c[:, None] for name, c in (mixture or {}).items()}
+        self.mixture = mixture or {}
         names = {(), *names}
         below = {b for name in (*names, *self.mixture) for p in _products(name) for b in p}
         self.names = sorted(names | below, key=lambda name: (len(name), name))
@@ -64,58 +64,61 @@ class Channels:
         """Return the jet of a net's input features."""
         x = x.detach().requires_grad_()
         with torch.enable_grad():
-            jet = {(): x if transform is None else transform(x)}
+            jet: dict[Index, Tensor] = {(): x if transform is None else transform(x)}
             # Two backward passes give a derivative of all the features, however many there are.
             dual = torch.zeros_like(jet[()], requires_grad=True)
             for name in sorted({*self.names[1:], *self.mixture}, key=len):
                 pulled = gradients((jet[name[:-1]] * dual).sum(), [x], graph=True)[0]
                 jet[name] = gradients(pulled[:, name[-1]].sum(), [dual], graph=True)[0]
-        parts = [jet[name] for name in self.names]
+        parts = [jet[name].T for name in self.names]
         if self.mixture:
-            parts.append(torch.stack([c * jet[name] for name, c in self.mixture.items()]).sum(0))
+            parts.append(torch.stack([c * jet[name].T for name, c in self.mixture.items()]).sum(0))
         return torch.stack(parts).detach()
 
 
 class Activated:
-    """The jet ``values`` of σ(z), with what its backward pass needs if ``taped``."""
+    """The jet ``values`` of σ(z), with what one or more backward passes need if ``taped``."""
 
     def __init__(self, channels: Channels, table: Table, z: Tensor, taped: bool) -> None:
-        self.z, self.table = z, z.new_empty(channels.order + 1 + taped, *z.shape[1:])
-        table(z[0], self.table)
+        sigma = z.new_empty(channels.order + 1 + taped, *z.shape[1:])
+        table(z[0], sigma)
         self.values = torch.empty_like(z)
-        self.values[0] = self.table[0]
+        self.values[0] = sigma[0]
         if len(z) > 1:
-            torch.mul(z[1:], self.table[1], out=self.values[1:])
-        self.sums = []
+            torch.mul(z[1:], sigma[1], out=self.values[1:])
+        self.sigma = sigma
+        self.products: list[tuple[int, int, Tensor, list[tuple[int, int, Tensor]]]] = []
         for (channel, order), monomials in channels.sums.items():
-            slopes = [
-                (factor, m.factors.count(factor), _product(m, z, without=factor))
-                for m in monomials
-                for factor in dict.fromkeys(m.factors if taped else m.factors[:1])
-            ]
-            total, position = None, 0
-            for m in monomials:
-                factor, _, slope = slopes[position]
+            total, slopes = None, []
+            for monomial in monomials:
+                factors = monomial.factors
+                for factor in dict.fromkeys(factors[::-1] if taped else factors[:1]):
+                    slope = _product(monomial, z, without=factor)
+                    slopes.append((factor, factors.count(factor), slope))
                 total = slope * z[factor] if total is None else total.addcmul_(slope, z[factor])
-                position += len(set(m.factors)) if taped else 1
             assert total is not None
-            self.values[channel].addcmul_(self.table[order], total)
-            self.sums.append((channel, order, total, slopes))
+            self.values[channel].addcmul_(sigma[order], total)
+            self.products.append((channel, order, total, slopes))
+        self.z = z
 
     def backward(self, cotangent: Tensor) -> Tensor:
-        """Turn a cotangent of ``values`` into one of z."""
-        out = cotangent * self.table[1]
-        if len(out) > 1:
-            moved = cotangent[1] * self.z[1]
-            for g, z in zip(cotangent[2:], self.z[2:], strict=True):
-                moved.addcmul_(g, z)
-            out[0].addcmul_(self.table[2], moved)
-        for channel, order, total, slopes in self.sums:
-            out[0].addcmul_(cotangent[channel] * total, self.table[order + 1])
-            weight = cotangent[channel] * self.table[order]
+        """Turn a cotangent of ``values`` into one of z, in place."""
+        z, sigma, parts = self.z, self.sigma, cotangent.unbind()
+        parts[0].mul_(sigma[1])
+        if len(parts) > 1:
+            moved = parts[1] * z[1]
+            for i in range(2, len(parts)):
+                moved.addcmul_(parts[i], z[i])
+            parts[0].addcmul_(sigma[2], moved)
+        pulls = []
+        for channel, order, total, slopes in self.products:
+            parts[0].addcmul_(parts[channel] * total, sigma[order + 1])
+            pulls.append((parts[channel] * sigma[order], slopes))
+        cotangent[1:].mul_(sigma[1])
+        for weight, slopes in pulls:
             for factor, count, slope in slopes:
-                out[factor].addcmul_(weight, slope, value=count)
-        return out
+                parts[factor].addcmul_(weight, slope, value=count)
+        return cotangent
 
 
 def _product(monomial: _Monomial, z: Tensor, without: int) -> Tensor:

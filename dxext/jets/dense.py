@@ -15,7 +15,7 @@ from dxext.jets.layered import Factors, Layered, layers_of
 from dxext.jets.supplier import Layers, Operators, at, count_of, names_of, slices
 from dxext.jets.taylor import Index
 
-CPU_CHUNK = 2**18
+CPU_CHUNK = 2**19
 GPU_CHUNK = 2**25
 """Entries of one layer's jet that are worked on at once. On a CPU they fit the cache."""
 
@@ -36,20 +36,26 @@ class _Stage:
         return zip(self.linears, self.sources, self.targets, strict=True)
 
     def forward(self, jet: Tensor) -> Tensor:
-        parts = [jet[..., source] @ layer.weight.T for layer, source, _ in self.blocks()]
+        parts = [_times(layer.weight, jet[:, source]) for layer, source, _ in self.blocks()]
         for part, layer in zip(parts, self.linears, strict=True):
-            part[0] += layer.bias
-        return parts[0] if len(parts) == 1 else torch.cat(parts, 2)
+            part[0] += layer.bias[:, None]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
     def backward(self, cotangent: Tensor) -> Tensor:
-        parts = [cotangent[..., target] @ layer.weight for layer, _, target in self.blocks()]
-        return sum(parts[1:], parts[0]) if self.sources[0] == slice(None) else torch.cat(parts, 2)
+        parts = [_times(layer.weight.T, cotangent[:, target]) for layer, _, target in self.blocks()]
+        return sum(parts[1:], parts[0]) if self.sources[0] == slice(None) else torch.cat(parts, 1)
 
     def factors(self, cotangent: Tensor, jet: Tensor) -> list[Factors]:
         return [
-            Factors(layer, cotangent[..., target], jet[..., source], cotangent[0, :, target])
+            Factors(layer, cotangent[:, target], jet[:, source], cotangent[0, target])
             for layer, source, target in self.blocks()
         ]
+
+
+def _times(matrix: Tensor, jet: Tensor) -> Tensor:
+    if matrix.shape[1] == 1:
+        return matrix * jet
+    return torch.bmm(matrix.expand(len(jet), -1, -1), jet)
 
 
 class _Chunk(NamedTuple):
@@ -59,7 +65,7 @@ class _Chunk(NamedTuple):
     channels: Channels
     inputs: Tensor
     reading: Tensor
-    """(m, channels, n, outputs): the weights that turn the outputs' jets into the m rows."""
+    """(m, channels, outputs, n): the weights that turn the outputs' jets into the m rows."""
 
 
 def is_dense(net: dde.nn.NN) -> bool:
@@ -91,9 +97,9 @@ class Dense(Layered):
         names = list(names)
         channels = Channels(names)
         inputs = channels.of(x, self.net._input_transform)
-        parts = inputs.split(self._step(x, len(inputs)), 1)
-        jet = torch.cat([self.stages[-1].forward(self._trunk(channels, h)[0]) for h in parts], 1)
-        return {name: jet[channels.index[name]].T for name in names}
+        parts = inputs.split(self._step(x, len(inputs)), 2)
+        jet = torch.cat([self.stages[-1].forward(self._trunk(channels, h)[0]) for h in parts], 2)
+        return {name: jet[channels.index[name]] for name in names}
 
     @torch.no_grad()
     def apply(self, x: Tensor, operators: Operators) -> Tensor:
@@ -113,14 +119,16 @@ class Dense(Layered):
         for chunk in self._chunks(x, operators):
             jet = self._trunk(chunk.channels, chunk.inputs)[0]
             for block, output in zip(out, operators, strict=True):
-                features, weights = jet[..., sources[output]], chunk.reading[..., output]
-                rows = torch.einsum("mcn,cnw->wmn", weights, features)
+                features, weights = jet[:, sources[output]], chunk.reading[:, :, output]
+                rows = (features[:, :, None] * weights.transpose(0, 1)[:, None]).sum(0)
                 block[: len(rows), :, chunk.points] = rows
                 block[-1, :, chunk.points] = weights[:, 0]
         return out.flatten(0, 1).flatten(1)
 
     @torch.no_grad()
-    def factors(self, x: Tensor, operators: Operators) -> Iterator[tuple[int, slice, list[Factors]]]:
+    def factors(
+        self, x: Tensor, operators: Operators
+    ) -> Iterator[tuple[int, slice, list[Factors]]]:
         for chunk in self._chunks(x, operators):
             tape = self._trunk(chunk.channels, chunk.inputs, taped=True)[1]
             for row, cotangent in enumerate(chunk.reading):
@@ -148,13 +156,15 @@ class Dense(Layered):
     def _chunk(self, x: Tensor, points: slice, operators: Operators) -> _Chunk:
         channels, mixed = self._channels(operators)
         inputs = channels.of(x[points], self.net._input_transform)
-        reading = x.new_zeros(count_of(operators), *inputs.shape[:2], self.stages[-1].width)
+        reading = x.new_zeros(
+            count_of(operators), len(inputs), self.stages[-1].width, len(x[points])
+        )
         for output, operator in operators.items():
             for name, c in operator.terms.items():
                 if name and mixed:
-                    reading[:, -1, :, output] = 1
+                    reading[:, -1, output] = 1
                 else:
-                    reading[:, channels.index[name], :, output] = c
+                    reading[:, channels.index[name], output] = c
         return _Chunk(points, channels, inputs, reading)
 
     def _trunk(
@@ -169,7 +179,7 @@ class Dense(Layered):
         return jet, tape
 
     def _read(self, chunk: _Chunk, features: Tensor) -> Tensor:
-        return (chunk.reading * self.stages[-1].forward(features)).sum((1, 3))
+        return (chunk.reading * self.stages[-1].forward(features)).sum((1, 2))
 
     def _backward(self, chunk: _Chunk, tape: list[Activated], cotangent: Tensor) -> list[Factors]:
         """Return the factors of every layer, given the cotangent of the outputs' jet."""
@@ -194,7 +204,7 @@ class _Applied(torch.autograd.Function):
         parts = []
         while ctx.tapes:
             chunk, tape = ctx.tapes.pop()
-            cotangent = (chunk.reading * weights[:, None, chunk.points, None]).sum(0)
+            cotangent = (chunk.reading * weights[:, None, None, chunk.points]).sum(0)
             factors = ctx.dense._backward(chunk, tape, cotangent)
             parts.append([gradient for f in factors for gradient in f.gradients()])
         return None, None, *(sum(part[1:], part[0]) for part in zip(*parts, strict=True))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import Linear
 
-from dxext.jets.supplier import Layers, Operators, Supplier, count_of
+from dxext.jets.supplier import Layers, Operators, Supplier, count_of, slices
 
 
 class Factors(NamedTuple):
@@ -16,15 +16,15 @@ class Factors(NamedTuple):
 
     layer: Linear
     cotangents: Tensor
-    """(uses, n, out)"""
+    """(uses, out, n)"""
     inputs: Tensor
-    """(uses, n, in)"""
+    """(uses, in, n)"""
     shifts: Tensor
-    """(n, out): the gradient in the bias."""
+    """(out, n): the gradient in the bias."""
 
     def gradients(self) -> tuple[Tensor, Tensor]:
         """Return the gradients in the weight and the bias, summed over the points."""
-        return self.cotangents.flatten(0, 1).T @ self.inputs.flatten(0, 1), self.shifts.sum(0)
+        return torch.bmm(self.cotangents, self.inputs.mT).sum(0), self.shifts.sum(1)
 
 
 def trains(parameter: Tensor | None) -> bool:
@@ -36,11 +36,22 @@ def layers_of(hidden: list[Linear], heads: list[Linear]) -> Layers:
     return Layers(trunk, [(head.weight, head.bias) for head in heads])
 
 
+def _outer_sums(left: Tensor, right: Tensor, out: Tensor) -> None:
+    """Set out[i, j] = Σ left[:, i] right[:, j], in blocks that stay in the cache."""
+    step = len(out) if out.is_cuda else max(2**17 // out[0].numel(), 1)
+    for rows in slices(len(out), step):
+        block = torch.mul(left[0, rows, None], right[0], out=out[rows])
+        for a, b in zip(left[1:, rows, None], right[1:], strict=True):
+            block.addcmul_(a, b)
+
+
 class Layered(Supplier):
     """A net whose trunk is ``nn.Linear`` layers."""
 
     @abc.abstractmethod
-    def factors(self, x: Tensor, operators: Operators) -> Iterator[tuple[int, slice, list[Factors]]]:
+    def factors(
+        self, x: Tensor, operators: Operators
+    ) -> Iterator[tuple[int, slice, list[Factors]]]:
         """Yield the hidden layers' factors, for each of the m operators and chunk of points."""
 
     def jacobian(self, x: Tensor, operators: Operators) -> Tensor:
@@ -49,11 +60,11 @@ class Layered(Supplier):
             start = 0
             for layer, cotangents, inputs, shifts in factors:
                 if trains(layer.weight):
-                    products = torch.bmm(cotangents.permute(1, 2, 0), inputs.transpose(0, 1))
-                    out[start : start + layer.weight.numel(), row, points] = products.flatten(1).T
+                    block = out[start : start + layer.weight.numel(), row, points]
+                    _outer_sums(cotangents, inputs, block.unflatten(0, layer.weight.shape))
                     start += layer.weight.numel()
                 if trains(layer.bias):
-                    out[start : start + layer.out_features, row, points] = shifts.T
+                    out[start : start + layer.out_features, row, points] = shifts
                     start += layer.out_features
         return out.flatten(1)
 

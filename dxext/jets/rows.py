@@ -11,11 +11,10 @@ from torch import Tensor
 from dxext.jets.closed_form import ClosedForm
 from dxext.jets.dense import Dense, is_dense
 from dxext.jets.supplier import Layers, Operators, Supplier
-from dxext.jets.taylor import Level, affine_parts, linearise, run
+from dxext.jets.taylor import Level, affine_parts, linearise, outside_leaves, run
 from dxext.jets.traced import Traced
 from dxext.nets import Shallow
 from dxext.tensors import Array, Pointwise, to_numpy
-
 
 
 def supplier_for(net: dde.nn.NN) -> Supplier:
@@ -88,7 +87,10 @@ class PointRows(Rows):
         self.supplier = supplier_for(net)
         self.fn = _on_raw_output(net, lambda x, u: fn(x, u) * scale[:, None])
         outputs = len(self.supplier.derivatives(x[:1], [()])[()])
-        parts = affine_parts(self.fn, x, outputs)
+        self.outputs = slice(0, outputs)
+        self.leaves: set[Tensor] = set()
+        """The trainable tensors in the callback and the output transform."""
+        parts = affine_parts(self._watched, x, outputs)
         self.operators = None if parts is None else dict(enumerate(parts[1]))
         self.offset = None if parts is None else parts[0].flatten()
         self.order = 0
@@ -96,6 +98,11 @@ class PointRows(Rows):
 
     def layers(self) -> Layers:
         return self.supplier.layers(self.x)
+
+    def _watched(self, x: Tensor, y: Tensor) -> Tensor:
+        values = self.fn(x, y)
+        self.leaves |= outside_leaves(values, x)
+        return values
 
     def _level(self) -> Level:
         """Return the net's jet. It remembers how far the callback differentiates."""
@@ -121,13 +128,15 @@ class PointRows(Rows):
         return values[0] if len(values) == 1 else values.norm(dim=0)
 
     def traced_values(self) -> Tensor:
-        """Return the values with a graph that leads to the net's parameters."""
-        if self.operators is not None and self.offset is not None:
+        """Return the values with their graph, unless gradients are off."""
+        if not torch.is_grad_enabled():
+            return self.values()
+        if self.operators is not None and self.offset is not None and not self.leaves:
             applied = self.supplier.apply_with_graph(self.x, self.operators)
             if applied is not None:
                 return self.offset + applied.flatten()
         x = self.x.detach().requires_grad_()
-        return (self.direct(x, self.net(x)).T * self.scale).flatten()
+        return (self.direct(x, self.net(x)[:, self.outputs]).T * self.scale).flatten()
 
     def basis(self) -> Tensor:
         return self.supplier.basis(self.x, self.linearised())
@@ -143,6 +152,7 @@ class PointRows(Rows):
     def on(self, net: dde.nn.NN, output: int = 0) -> "PointRows":
         other = copy.copy(self)
         other.operators = dict(enumerate(self.linearised().values(), output))
+        other.outputs = slice(output, output + len(other.operators))
         other.offset = self.x.new_zeros(self.size)
         other.net, other.supplier = net, supplier_for(net)
         return other

@@ -124,6 +124,18 @@ class _Derivative(torch.autograd.Function):
         return (cotangent.reshape(count, -1, 1) * following).sum(1), cotangent, None, None
 
 
+def outside_leaves(values: Tensor, x: Tensor) -> set[Tensor]:
+    """Return the trainable tensors that a callback's ``values`` depend on, apart from its jet."""
+    nodes: list[Any] = [values.grad_fn]
+    seen = {None, *nodes}
+    for node in nodes:
+        if node is not None and not hasattr(node, "jet"):
+            following = {child for child, _ in node.next_functions} - seen
+            seen |= following
+            nodes += following
+    return {node.variable for node in nodes if hasattr(node, "variable")} - {x}
+
+
 def zero_level(x: Tensor, outputs: int) -> Level:
     return lambda order: x.new_zeros(len(x), outputs, x.shape[1] ** order)
 

@@ -55,7 +55,9 @@ class Traced(Layered):
                     out[:, :-1, i, points] = gradients(total, [heads])[0].transpose(1, 2)
         return out.flatten(0, 1).flatten(1)
 
-    def factors(self, x: Tensor, operators: Operators) -> Iterator[tuple[int, slice, list[Factors]]]:
+    def factors(
+        self, x: Tensor, operators: Operators
+    ) -> Iterator[tuple[int, slice, list[Factors]]]:
         hidden, heads = self._linears(x)[:-1], self.layers(x).head()[list(operators), :-1]
         for points in slices(len(x), CHUNK):
             taps = [_Tap(layer, len(x[points])) for layer in hidden]
@@ -152,7 +154,7 @@ class _Tap:
         unused = shifts.new_zeros(self.count, self.layer.in_features)
         cotangents, inputs = map(torch.stack, zip(*self.pairs or [(shifts, unused)], strict=True))
         self.pairs.clear()
-        return Factors(self.layer, cotangents, inputs, shifts)
+        return Factors(self.layer, cotangents.mT.contiguous(), inputs.mT.contiguous(), shifts.T)
 
 
 class _Product(torch.autograd.Function):

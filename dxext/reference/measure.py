@@ -1,6 +1,7 @@
 """True errors of a run, measured after it has ended so that they cost it nothing."""
 
 import copy
+import math
 import time
 from collections.abc import Callable
 
@@ -36,6 +37,12 @@ class Snapshots(dde.callbacks.Callback):
         super().__init__()
         self.start = time.perf_counter()
         self.taken: list[tuple[float, dict]] = []
+        self.scores: list[float] = []
+        self.began = math.inf
+        """The seconds that had passed when training began."""
+
+    def on_train_begin(self) -> None:
+        self.began = min(self.began, time.perf_counter() - self.start)
 
     def on_epoch_end(self) -> None:
         now, guard = time.perf_counter() - self.start, getattr(self.model, "guard", None)
@@ -43,6 +50,7 @@ class Snapshots(dde.callbacks.Callback):
         # Of our runs, record what stopping now would return: the best weights, not the latest.
         if due and (guard is None or guard.at_best):
             self.taken.append((now, copy.deepcopy(self.model.net.state_dict())))
+            self.scores += [] if guard is None else [guard.progress]
 
     def history(self, error: Callable[[dde.Model], float]) -> list[tuple[float, float]]:
         """Return (seconds, ``error(model)``) for each copy, and leave the model as it was."""

@@ -41,8 +41,11 @@ def table(rows: Sequence[Row], columns: Columns) -> str:
 
 
 def write_rows(rows: Sequence[Row], path: Path) -> None:
+    """Write JSON. An interruption leaves the whole file or none."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(rows, indent=1) + "\n")
+    partial = path.with_name(path.name + ".partial")
+    partial.write_text(json.dumps(rows, indent=1) + "\n")
+    partial.replace(path)
 
 
 def plot_histories(rows: Sequence[Row], title: str, path: Path) -> None:

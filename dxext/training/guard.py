@@ -65,6 +65,8 @@ class Guard:
     def refine(self, size: int) -> None:
         """Move to rules of at least ``size`` points, placed by the present residual."""
         data, samples = self.data, (self.data.training, self.data.validation)
+        if not data.refinable:
+            return
         plan, residual = data.training.plan, self.objective.residual_map()
         size = min(size, MAX_POINTS)
         try:

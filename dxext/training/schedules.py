@@ -4,6 +4,7 @@ import abc
 import math
 from typing import Any
 
+import deepxde as dde
 import torch
 
 from dxext.formulations.base import MAX_POINTS
@@ -58,8 +59,22 @@ class FirstOrder(Schedule):
 
     def _descend(self, most_steps: int, batch: tuple) -> int:
         self.guard.objective.before_gradient_steps(1)
-        self.model.train_step(*batch)
+        self.model.opt.step(lambda: self._gradient(batch))
+        if self.model.lr_scheduler is not None:
+            self.model.lr_scheduler.step()
         return 1
+
+    def _gradient(self, batch: tuple, scale: float = 1.0) -> torch.Tensor:
+        model = self.model
+        model.opt.zero_grad()
+        try:
+            loss = self.guard.objective.loss() if model.net.regularizer is None else None
+            loss = model.outputs_losses_train(*batch)[1].sum() if loss is None else loss
+        finally:
+            dde.grad.clear()
+        loss = scale * loss
+        loss.backward()
+        return loss
 
     def _loss(self) -> float:
         return float(self.model.loss_terms(training=True).sum())
@@ -75,7 +90,11 @@ class FirstOrder(Schedule):
     def _on_overfit(self, factor: int) -> None:
         """The training rule shows progress that the validation rule denies, so refine both."""
         model, guard = self.model, self.guard
-        if model.data is not guard.data or 2 * guard.points > MAX_POINTS:
+        if (
+            model.data is not guard.data
+            or not guard.data.refinable
+            or 2 * guard.points > MAX_POINTS
+        ):
             return
         guard.restore()
         guard.refine(factor * guard.points)
@@ -102,9 +121,7 @@ class QuasiNewton(FirstOrder):
         losses = []
 
         def closure() -> torch.Tensor:
-            opt.zero_grad()
-            loss = self.scale * self.model.outputs_losses_train(*batch)[1].sum()
-            loss.backward()
+            loss = self._gradient(batch, self.scale)
             losses.append(loss.item())
             return loss
 

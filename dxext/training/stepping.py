@@ -52,7 +52,8 @@ class Stepping(Schedule):
         self.step()
         slow = self.stuck or self.recent_gain(PATIENCE) < LEAST_GAIN
         size = 2 * self.guard.points
-        affordable = size <= min(MAX_POINTS, MAX_ENTRIES / self.parameters())
+        room = min(MAX_POINTS, MAX_ENTRIES / self.parameters())
+        affordable = self.guard.data.refinable and size <= room
         # A slow run that is not at its best may be held back by its rule, unless that was tried.
         doubtful = slow and not self.guard.at_best and self.guard.best < self.last_refined / 2
         if affordable and (self.refusals >= 2 or doubtful):

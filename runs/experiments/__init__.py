@@ -1,0 +1,1 @@
+"""The experiments of the comparative study. They choose options, and hold no solver."""

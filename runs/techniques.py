@@ -1,0 +1,53 @@
+"""Running single cells of the study from the other scripts."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+import options
+from experiments import cells, figures, tables, trial
+
+from dxext.driver import METHODS
+from dxext.reference.report import Row, write_rows
+
+
+def asked(args: argparse.Namespace) -> bool:
+    return bool(args.technique or args.data or args.preset or getattr(args, "state", None))
+
+
+def run(
+    args: argparse.Namespace, problem: str, states: Sequence[tuple[int, ...]] = ((),), **own: Any
+) -> list[Row]:
+    """Run each state by each method and seed. ``own`` are the problem's fields of a cell."""
+    methods = options.methods(args, rivals=())
+    if rivals := set(methods) - set(METHODS):
+        raise ValueError(f"Techniques, data and presets are not for {', '.join(sorted(rivals))}.")
+    if args.preset and args.optimizer == "adam+L-BFGS":
+        raise ValueError("The study's recipe trains by Adam alone; leave --optimizer out.")
+    if args.distribution and not args.preset:
+        raise ValueError("--distribution needs --preset study.")
+    shared = ("data", "width", "depth", "activation", "preset", "distribution")
+    fields = own | {name: getattr(args, name) for name in shared}
+    budget = trial.Budget(
+        args.seconds, args.tol, args.optimizer, args.iterations, args.points, args.device, True
+    )
+    published = {entry.cell: entry for entry in cells.entries() if entry.table}
+    rows = []
+    try:
+        for cell in (
+            cells.Cell(problem, args.dim, method, args.technique or "fb", nodes, seed=s, **fields)
+            for s in options.seeds(args)
+            for nodes in states
+            for method in methods
+        ):
+            entry = published.get(cell.as_published(), cells.Entry(problem, cell))
+            rows.append(tables.compared(entry, trial.run(cell, budget)))
+    except KeyboardInterrupt:
+        if not rows:
+            raise
+    print(tables.markdown(rows))
+    write_rows(list(map(tables.slim, rows)), args.out / "results.json")
+    tables.write(rows, args.out / "results")
+    figures.draw("cells", rows, args.out)
+    print(f"Wrote results.json, results.md, results.csv and pictures to {args.out}")
+    return rows
