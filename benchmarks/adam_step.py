@@ -10,7 +10,6 @@ import numpy as np
 from dxext.problems.poisson import unit_sines
 
 import dxext
-from dxext.formulations import StrongForm
 from dxext.formulations.conditions import with_walls
 from dxext.reference import report
 from dxext.reference.measure import warm_up
@@ -23,25 +22,25 @@ COLUMNS = {
     "stock": ("stock, ms", ".2f"),
     "ours": ("ours, ms", ".2f"),
     "ratio": ("times faster", ".1f"),
-    "difference": ("weights differ by", ".0e"),
 }
 
 
 def race(dim: int, forced: bool, points: int, steps: int) -> report.Row:
     """Alternate runs of ``steps`` steps. Each includes its own set-up and validation."""
     problem = unit_sines(dim).problem
-    geom, bcs = problem.geom, [] if forced else with_walls(problem.geom, [])
+    geom = problem.geom
     dde.config.set_random_seed(0)
     net = dde.nn.FNN([dim, 50, 50, 50, 1], "tanh", "Glorot uniform")
     net.apply_output_transform(dxext.ForcedBoundary(geom) if forced else None)
-    data = dde.data.PDE(geom, problem.pde, bcs, points, 0 if forced else points // 5, "uniform")
-    own = StrongForm(
-        geom, problem.pde, bcs, num_domain=points, distribution="uniform", balanced=False
-    )
-    models = {"stock": dde.Model(data, copy.deepcopy(net)), "ours": dxext.Model(own, net)}
+
+    def data() -> dde.data.PDE:
+        bcs = [] if forced else with_walls(geom, [])
+        return dde.data.PDE(geom, problem.pde, bcs, points, 0 if forced else points // 5, "uniform")
+
+    models = {"stock": dde.Model(data(), copy.deepcopy(net)), "ours": dxext.Model(data(), net)}
     times: dict[str, list[float]] = {name: [] for name in models}
     for model in models.values():
-        model.compile("adam", lr=1e-3, loss_weights=[1] + [1e4] * len(bcs), verbose=0)
+        model.compile("adam", lr=1e-3, loss_weights=[1] if forced else [1, 1e4], verbose=0)
     for _ in range(ROUNDS):
         for name, model in models.items():
             start = time.perf_counter()
@@ -50,7 +49,7 @@ def race(dim: int, forced: bool, points: int, steps: int) -> report.Row:
     stock, ours = (float(np.median(spent)) for spent in times.values())
     row = {"dim": dim, "technique": "forced" if forced else "penalised"}
     return row | {
-        "points": len(data.train_x_all),
+        "points": len(model.data.train_x_all),
         "stock": stock,
         "ours": ours,
         "ratio": stock / ours,

@@ -129,13 +129,12 @@ def fit(
     watch = _Tolerance(settings.tol, estimate)
     callbacks = [watch, *settings.callbacks, *([_Progress(settings)] if settings.progress else [])]
     stages = settings.optimizer.split("+")
-    weights = [weight] * model.formulation.check(model.net)
     for i, optimizer in enumerate(stages):
         left = 0.97 * settings.seconds - settings.elapsed - ESTIMATE_SECONDS
         seconds = max(left, 1e-3) * (1 if i == len(stages) - 1 else ADAM_SHARE)
         adam = optimizer == "adam"
         model.compile(
-            optimizer, 1e-3 if adam else None, loss_weights=weights, grow=settings.grows, verbose=0
+            optimizer, 1e-3 if adam else None, loss_weights=[weight], grow=settings.grows, verbose=0
         )
         model.train(seconds=seconds, callbacks=callbacks, display_every=0, verbose=0)
         if model.status in ("stopped", "interrupted"):

@@ -32,7 +32,7 @@ class Span:
     def __init__(self, basis: Tensor, ridge: float) -> None:
         norms, self.relative_ridge = basis.norm(dim=1), ridge
         # A vector that the operator annihilates, such as a constant under Δ, still needs a size.
-        self.ridge = ridge * torch.where(norms > 0, norms, norms.max())
+        self.ridge = ridge * torch.where(norms > 0, norms, norms.max() + (norms.max() == 0))
         self.reflectors, self.tau = torch.geqrf(torch.cat([basis, self.ridge.diag()], 1).T)
         self.r = self.reflectors[: len(basis)].triu()
 
@@ -100,6 +100,18 @@ class Metric:
         if self.wide:
             return self._inverse(g) * self.scale
         return (g - self.scaled @ self._inverse(g @ self.scaled)) * self.scale / self.damping
+
+    def gradient(self, residuals: list[Tensor]) -> Tensor:
+        """Return A r, for the parts of r that belong to the first blocks."""
+        return torch.stack([a @ r for a, r in zip(self.blocks, residuals, strict=False)]).sum(0)
+
+    def fit(self, residuals: list[Tensor]) -> Tensor:
+        """Return ``solve(gradient(residuals))``, without its cancellation."""
+        if self.wide:
+            return self.solve(self.gradient(residuals))
+        r = torch.cat(residuals)
+        r = torch.nn.functional.pad(r, (0, len(self.gram) - len(r)))
+        return self.scaled @ self._inverse(r) * self.scale
 
     def norm_squared(self, step: Tensor) -> float:
         return float(sum((step @ block).square().sum() for block in self.blocks))

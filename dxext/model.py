@@ -3,22 +3,34 @@
 import math
 import time
 from collections.abc import Sequence
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import deepxde as dde
 import numpy as np
 import torch
+from torch import Tensor
 
-from dxext.formulations import Formulation, Objective, StockForm
+from dxext.formulations import Formulation, Method, Objective
 from dxext.jets import evaluate
-from dxext.optimizers.gauss_newton import GaussNewton
+from dxext.nets import Shallow
+from dxext.optimizers.gauss_newton import MEMORY, GaussNewton
+from dxext.scripts import StockForm
 from dxext.tensors import Array, on_device, to_numpy, to_tensor
-from dxext.training.growing import Growing
+from dxext.training import checkpoint
 from dxext.training.guard import Guard
-from dxext.training.schedules import FirstOrder, QuasiNewton, Schedule
-from dxext.training.stepping import Stepping, require_room
+from dxext.training.loop import Loop
+from dxext.transforms import transform_parameters
 
 PREDICT_CHUNK = 2**16
+REASONS = {
+    "iterations": "all the iterations were taken",
+    "time": "the next step would not have fitted in the time",
+    "stalled": "further steps and points gain nothing",
+    "stopped": "a callback asked for it",
+    "interrupted": "Ctrl-C was pressed",
+}
 
 
 class Model(dde.Model):
@@ -39,11 +51,12 @@ class Model(dde.Model):
                 "data must be a DeepRitz, WeakForm, Eigenproblem or dde.data.PDE, "
                 f"not {type(data).__name__}."
             )
-        with on_device(self.device):
-            self.formulation = data if isinstance(data, Formulation) else StockForm(data)
+        self.formulation: Method = data if isinstance(data, Formulation) else StockForm(data)
         self.critic: dde.nn.NN | None = None
         self.guard: Guard | None = None
         self.status: str | None = None
+        self.grow = False
+        self.loss_factors: list[float] | None = None
 
     @property
     def device(self) -> torch.device:
@@ -52,6 +65,15 @@ class Model(dde.Model):
     @property
     def objective(self) -> Objective | None:
         return None if self.guard is None else self.guard.objective
+
+    @property
+    def newton(self) -> bool:
+        return isinstance(self.opt, GaussNewton)
+
+    @property
+    def unknowns(self) -> list[Tensor]:
+        """What is trained beside the net's layers."""
+        return [*self.external_trainable_variables, *transform_parameters(self.net)]
 
     def compile(
         self,
@@ -65,22 +87,30 @@ class Model(dde.Model):
         verbose: int = 1,
         *,
         grow: bool = False,
+        memory: float = MEMORY,
     ) -> None:
-        """As ``dde.Model.compile``. ``grow`` lets Gauss-Newton widen a ``dxext.nets.Shallow``."""
-        if loss not in ("MSE", "mse", "mean squared error") and (
-            optimizer == "gauss-newton" or self.data is self.formulation
-        ):
-            raise ValueError(f"This optimiser and data need loss='MSE', not {loss!r}.")
+        """As ``dde.Model.compile``, with two options for ``"gauss-newton"``.
+
+        ``memory`` bounds the bytes of a step, and ``grow`` lets it widen a ``dxext.nets.Shallow``.
+        """
+        if not (isinstance(memory, Real) and 1e7 <= memory < math.inf):
+            raise ValueError(f"memory is in bytes and must be at least 1e7, not {memory!r}.")
+        self.loss_factors = _mean_square_factors(loss)
+        if self.loss_factors is None and self.data is self.formulation:
+            raise ValueError(f"{type(self.data).__name__} needs loss='MSE', not {loss!r}.")
         given, own = external_trainable_variables, self.formulation.variables
         given = given if isinstance(given, list) else [] if given is None else [given]
         foreign = [variable for variable in given if not any(variable is mine for mine in own)]
+        if any(variable.dtype != torch.float64 for variable in given):
+            raise ValueError("A variable was built in float32. Import dxext before building it.")
         if optimizer == "gauss-newton":
-            if foreign or self.net.regularizer is not None:
+            beyond = foreign or transform_parameters(self.net) or self.net.regularizer is not None
+            if beyond and not self.formulation.trains_variables:
                 raise NotImplementedError(
-                    "Gauss-Newton trains no external variables and takes no regularisation; "
-                    "use 'adam' or 'L-BFGS' for those."
+                    f"For {type(self.data).__name__}, Gauss-Newton trains no external variables "
+                    "and takes no regularisation; use 'adam' or 'L-BFGS' for those."
                 )
-            optimizer = GaussNewton()
+            optimizer = GaussNewton(memory)
         # DeepXDE accepts "L-BFGS-B" on this backend, and then trains nothing.
         optimizer = "L-BFGS" if optimizer == "L-BFGS-B" else optimizer
         self.grow = grow
@@ -110,10 +140,10 @@ class Model(dde.Model):
     ) -> tuple[dde.model.LossHistory, dde.model.TrainState]:
         """As ``dde.Model.train``, for at most ``iterations`` steps and about ``seconds``.
 
-        Losses are recorded every ``display_every`` steps (default: each step of Gauss-Newton, and
-        every 1000 otherwise), and at the end for the weights that are kept. 0 records none.
+        Losses are recorded every ``display_every`` steps (by default the first 20 and then every
+        tenth of Gauss-Newton, and otherwise every 1000), and at the end. 0 records none.
         """
-        self.deadline = time.perf_counter() + seconds
+        deadline = time.perf_counter() + seconds
         if self.opt is None:
             raise RuntimeError("Call compile() before train().")
         if iterations is None and seconds == math.inf:
@@ -126,9 +156,14 @@ class Model(dde.Model):
         if model_restore_path is not None:
             self.restore(model_restore_path, verbose=verbose)
         with on_device(self.device):
-            self._run(2**62 if iterations is None else iterations, display_every, verbose)
+            most = 2**62 if iterations is None else iterations
+            self.status = Loop(self, most, deadline, display_every, verbose).run()
         if verbose:
-            print(f"\nStopped: {self.status}.")
+            assert self.guard is not None
+            print(
+                f"\nStopped ({self.status}): {REASONS[self.status]}. On the validation points the "
+                f"residual is {self.guard.best:.1e}, from {self.guard.first:.1e}."
+            )
             dde.display.training_display.summary(self.train_state)
         if model_save_path is not None:
             self.save(model_save_path, verbose=verbose)
@@ -143,102 +178,78 @@ class Model(dde.Model):
             chunks = to_tensor(x).split(PREDICT_CHUNK)
             return to_numpy(torch.cat([evaluate(self.net, c, lambda x, u: u) for c in chunks]))
 
+    def save(self, save_path: Any, protocol: str = "backend", verbose: int = 0) -> str:
+        """As ``dde.Model.save``. The file also holds the external variables."""
+        if protocol == "pickle":
+            return super().save(save_path, protocol=protocol, verbose=verbose)
+        if protocol != "backend":
+            raise ValueError(f"protocol must be 'backend' or 'pickle', not {protocol!r}.")
+        path = f"{save_path}-{self.train_state.iteration}.pt"
+        checkpoint.save(self, Path(path))
+        if verbose:
+            print(f"Saved step {self.train_state.iteration} to {path}")
+        return path
+
+    def restore(self, save_path: Any, device: Any = None, verbose: int = 0) -> None:
+        """As ``dde.Model.restore``, for any optimiser, and with the external variables."""
+        checkpoint.restore(self, save_path, device)
+        if verbose:
+            print(f"Restored {save_path}")
+
     def loss_terms(self, *, training: bool) -> Array:
-        """Return the weighted loss terms on the training rule or the validation rule."""
-        data = self.formulation
-        terms = data.report(self, data.training if training else data.validation)
-        return to_numpy(terms) * self._weights
+        """Return the weighted loss terms on the training points or the test points."""
+        return self.formulation.loss_terms(self, self._weights(), training=training)
+
+    def begin(self) -> Guard:
+        """Check the problem, and return the guard of a new call of ``train``."""
+        if isinstance(self.opt, GaussNewton) and isinstance(self.net, Shallow):
+            # Its Jacobian is not sketched.
+            self.opt.require_room(self.formulation.points, self.net.num_trainable_parameters())
+        self._terms = self.formulation.prepare(self)
+        self.guard = Guard(
+            self.formulation, self.net, self.external_trainable_variables, self._bind
+        )
+        return self.guard
+
+    def outdated(self) -> bool:
+        """Say whether a callback has changed the problem or its weights."""
+        assert self.objective is not None
+        return self._bound != self._weights() or self.objective.outdated()
+
+    def _weights(self) -> list[float]:
+        total = np.ones(self._terms)
+        for name, given in (("loss_weights", self.loss_weights), ("losses", self.loss_factors)):
+            factors = np.ones(1) if given is None else to_numpy(to_tensor(given)).ravel()
+            if len(factors) not in (1, len(total)):
+                raise ValueError(f"There are {len(total)} loss terms but {len(factors)} {name}.")
+            total = total * factors
+        if not np.all((total >= 0) & np.isfinite(total)):
+            raise ValueError(f"loss_weights must be finite and at least 0: {self.loss_weights}.")
+        return total.tolist()
 
     def _bind(self) -> Objective:
-        return self.formulation.bind(self.net, self._weights, self.critic)
+        self._bound = self._weights()
+        return self.formulation.bind(self.net, self._bound, self.critic)
 
-    def _begin(self) -> tuple[Guard, Schedule]:
-        if isinstance(self.opt, GaussNewton):
-            require_room(self.net.num_trainable_parameters(), self.formulation.training.plan.size)
-        count = self.formulation.check(self.net)
-        self._weights = [1.0] * count if self.loss_weights is None else list(self.loss_weights)
-        if len(self._weights) != count:
-            raise ValueError(f"There are {count} loss terms but {len(self._weights)} loss_weights.")
-        variables = self.external_trainable_variables
-        guard = self.guard = Guard(self.formulation, self.net, variables, self._bind)
-        if isinstance(self.opt, GaussNewton):
-            return guard, (Growing if self.grow else Stepping)(self.opt, guard)
-        kind = QuasiNewton if isinstance(self.opt, torch.optim.LBFGS) else FirstOrder
-        return guard, kind(self, guard)
 
-    def _run(self, iterations: int, display_every: int | None, verbose: int) -> None:
-        # Callbacks come first, since they may add conditions.
-        self.callbacks.on_train_begin()
-        guard, schedule = self._begin()
-        state = self.train_state
-        default = 1 if isinstance(schedule, Stepping) else 1000
-        self._every = every = default if display_every is None else display_every
-        last_step = state.step + iterations
-        self._record(verbose)
-        try:
-            # The first turn is always taken: it solves the head, however little time there is.
-            lap = -math.inf
-            while (reason := self._reason(schedule, last_step, lap)) is None:
-                start = time.perf_counter()
-                self.callbacks.on_epoch_begin()
-                self.callbacks.on_batch_begin()
-                steps = schedule.turn(last_step - state.step, self.deadline - start)
-                lap = time.perf_counter() - start
-                state.step += steps
-                state.iteration += steps
-                if every and state.step % every < steps and state.step < last_step:
-                    self._record(verbose)
-                self.callbacks.on_batch_end()
-                self.callbacks.on_epoch_end()
-            self.status = reason
-            schedule.finish()
-        except KeyboardInterrupt:
-            self.status = "interrupted"
-        except FloatingPointError as error:
-            raise FloatingPointError(
-                f"{error} Training stopped at step {state.step}; the best weights were kept."
-            ) from None
-        finally:
-            guard.restore()
-            dde.grad.clear()
-        guard.objective.finish()
-        # The weights that are kept are the best, whatever the training loss says.
-        state.disregard_best()
-        self._record(verbose)
-        self.callbacks.on_train_end()
-
-    def _reason(self, schedule: Schedule, last_step: int, lap: float) -> str | None:
-        if self.stop_training:
-            return "stopped"
-        if schedule.ended:
-            return schedule.ended
-        if self.train_state.step >= last_step:
-            return "iterations"
-        if time.perf_counter() + lap > self.deadline:
-            return "time"
-        return None
-
-    def _record(self, verbose: int) -> None:
-        if not self._every:
-            return
-        state, data = self.train_state, self.formulation
-        state.set_data_train(*data.train_next_batch())
-        state.set_data_test(*data.test())
-        state.loss_train = self.loss_terms(training=True)
-        state.loss_test = self.loss_terms(training=False)
-        state.y_pred_test = self.predict(state.X_test)
-        state.metrics_test = [metric(state.y_test, state.y_pred_test) for metric in self.metrics]
-        state.update_best()
-        self.losshistory.append(state.step, state.loss_train, state.loss_test, state.metrics_test)
-        if verbose:
-            dde.display.training_display(state)
+def _mean_square_factors(loss: Any) -> list[float] | None:
+    """Return each loss as a multiple of the mean squared error, or None if one is not."""
+    functions = dde.losses.get(loss)
+    errors = [to_tensor([[0.3], [-2.0]]), to_tensor([[7.0], [0.1], [-50.0]])]
+    factors = []
+    for function in functions if isinstance(functions, list) else [functions]:
+        first, second = (float(function(0 * e, e) / e.square().mean()) for e in errors)
+        if not math.isclose(first, second, rel_tol=1e-12):
+            return None
+        factors.append(first)
+    return factors
 
 
 class AdversarialModel(Model):
     """The weak adversarial network: ``critic`` ascends on a ``WeakForm`` and ``net`` descends.
 
-    The critic is any net with one output. Test functions take the output transform of ``net``,
-    so the critic needs none of its own.
+    The critic is any net with an output for each component of u, and for eigenstates one. Test
+    functions take the output transform of ``net``, so the critic needs none of its own.
     """
 
     def __init__(self, data: Formulation, net: dde.nn.NN, critic: dde.nn.NN) -> None:

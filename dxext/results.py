@@ -14,7 +14,7 @@ from dxext.tensors import Array
 
 def predict(model: Model, x: Any) -> Array:
     """Return the net's outputs at points that must lie in its domain."""
-    box, x = model.formulation.box, np.asarray(x, dtype=np.float64)
+    box, x = model.data.box, np.asarray(x, dtype=np.float64)
     if box.dim == 1 and x.ndim < 2:
         x = x.reshape(-1, 1)
     if x.ndim != 2 or x.shape[1] != box.dim:
@@ -53,5 +53,5 @@ class Solution:
         """Draw the solution, or its central slice above two dimensions, and save it to ``path``."""
         figure, axes = plots.panels(1, 1)
         title = f"u (estimated error {self.error_estimate:.0e})"
-        plots.draw_field(axes[0, 0], self.model.formulation.box, self, title)
+        plots.draw_field(axes[0, 0], self.model.data.box, self, title)
         return plots.finish(figure, path)

@@ -108,3 +108,10 @@ class Amplitude(torch.nn.Module):
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return self.scale * y if self.then is None else self.then(x, self.scale * y)
+
+
+def transform_parameters(net: dde.nn.NN) -> list[Tensor]:
+    """Return the trainable parameters of a net's output transform."""
+    transform = net._output_transform
+    found = transform.parameters() if isinstance(transform, torch.nn.Module) else []
+    return [parameter for parameter in found if parameter.requires_grad]

@@ -1,9 +1,12 @@
 import matplotlib
 import pytest
+import torch
 from hypothesis import settings
 
 import dxext  # noqa: F401  (selects the backend and float64 before any test builds a geometry)
 
+# The tests run in two processes, and on such small problems a second thread gains little.
+torch.set_num_threads(1)
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -42,7 +42,7 @@ def test_bad_source(source, error, message, method):
         ({"seconds": 0}, "seconds must be"),
         ({"width": 2.5}, "width must be an integer"),
         ({"points": 10**9}, "number of points must be"),
-        ({"width": 200, "depth": 4}, "dense Jacobian of at most"),
+        ({"width": 10**4, "points": 10**5}, "cannot hold"),
     ],
 )
 def test_bad_options(options, message):

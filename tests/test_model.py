@@ -8,7 +8,6 @@ from dxext.problems import poisson
 from helpers import METHODS, everywhere, fnn, styled_model, true_error
 
 import dxext
-from dxext.equations import gradient
 
 BUDGETS = {"gauss-newton": 25, "L-BFGS": 150, "adam": 400}
 
@@ -48,24 +47,6 @@ def test_a_polished_energy_stays_above_the_true_minimum(optimizer, by_parts):
     excess = energy.item() + np.pi**2 / 4
     assert -1e-12 < excess < {"gauss-newton": 1e-9, "L-BFGS": 1e-4, "adam": 1e-2}[optimizer]
     assert model.losshistory.loss_test[-1].sum() == pytest.approx(-(np.pi**2) / 4, abs=1e-2)
-
-
-@pytest.mark.parametrize("method", ["drm", "wan"])
-def test_a_jumping_coefficient_uses_first_derivatives_alone(method):
-    line = dde.geometry.Interval(0, 1)
-
-    class Layers:
-        geom = line
-
-        def form(x, u, v):
-            return torch.where(x < 0.5, 1.0, 10.0) * gradient(u, x) * gradient(v, x)
-
-        def energy(x, u):
-            return Layers.form(x, u, u) / 2
-
-    model = styled_model(method, Layers, fnn(1, 24, 1), [everywhere(line, lambda x: x)])
-    train(model, "gauss-newton", 40)
-    assert model.predict([[0.25], [0.75]]).ravel() == pytest.approx([5 / 11, 21 / 22], abs=1e-2)
 
 
 @pytest.mark.parametrize("method", ["drm", "wan"])

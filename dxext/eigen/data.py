@@ -14,8 +14,9 @@ from dxext.domain.plans import MAX_GRID_DIM, Grid, Plan
 from dxext.driver import METHODS, require_choice, require_count
 from dxext.eigen.objective import Eigenstates
 from dxext.eigen.weyl import focused
-from dxext.formulations.base import Formulation, Objective
+from dxext.formulations.base import Formulation
 from dxext.formulations.conditions import Sample, with_walls
+from dxext.formulations.method import Objective
 from dxext.tensors import Array, column, require_finite, to_tensor
 
 PARITIES = {"even": 1, "odd": -1, 1: 1, -1: -1, None: 0}

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dxext.domain import Rule
 from dxext.equations import gradient
-from dxext.formulations.flux import constant_stiffness, energy_rows, flux_of
+from dxext.formulations.flux import Slots, constant_stiffness, energy_rows, flux_of
 from dxext.jets import PointRows, Rows, affine_parts
 from dxext.linalg import gram, lower_gram
 from dxext.nets import Shallow, Units
@@ -37,7 +37,7 @@ def coefficients(problem: Any, method: str, x: Tensor) -> tuple[Tensor, Tensor]:
             simple = not terms and bool((kinetic == kinetic[:, :1]).all())
         else:
             kinetic = torch.stack([terms.get((i,), zero)[i + 1] for i in range(dim)])
-            matrix = constant_stiffness(parts[0], parts[1][0])
+            matrix = constant_stiffness(parts[0][1:], parts[1][0].rows(slice(1, None)))
             simple = matrix is not None and int(matrix.count_nonzero()) == dim
         if simple and bool((kinetic > 0).all()):
             return kinetic[:, 0], potential
@@ -80,7 +80,9 @@ class Hamiltonian:
 
     def energy_norm(self, shift: float, seed: int) -> PointRows:
         sizes = [(self.potential[:, None] - shift).abs(), self.kinetic.expand(len(self.x), -1)]
-        return self.rows(energy_rows(torch.cat(sizes, 1).sqrt(), seed))
+        return self.rows(
+            energy_rows(torch.cat(sizes, 1).sqrt(), Slots(self.x.shape[1], 1, 1), seed)
+        )
 
     @functools.cached_property
     def slopes(self) -> list[PointRows]:

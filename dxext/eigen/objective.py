@@ -15,7 +15,7 @@ from dxext.eigen.hamiltonian import Hamiltonian, scalar_twin
 from dxext.eigen.losses import Losses
 from dxext.eigen.pencil import LeastResidual, Parts, Pencil, RayleighQuotient, diagonalised
 from dxext.formulations.adversary import Adversary, required
-from dxext.formulations.base import Objective, Score
+from dxext.formulations.method import Objective, Score
 from dxext.jets import Rows, Stack
 from dxext.nets import Shallow
 from dxext.tensors import Array, to_numpy, to_tensor

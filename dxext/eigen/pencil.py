@@ -60,7 +60,7 @@ class Pencil(System):
         self.net, self.parts = net, parts
         self.unit_metric = unit_metric.on(net)
         count = self.unit_metric.layers().outputs
-        self.metric = Stack([unit_metric.on(net, state) for state in range(count)])
+        self.trial = self.metric = Stack([unit_metric.on(net, state) for state in range(count)])
 
     @abc.abstractmethod
     def _equations(self, ridge: float, operator: Tensor, paired: Tensor) -> "_Equations": ...
@@ -157,7 +157,7 @@ class RayleighQuotient(Pencil):
         misfit = float(residuals[0] @ parts.operator.offset)
         return residuals, (float(energies.sum()) * parts.norm + misfit) / 2
 
-    def gradient(self, at: Iterate, metric_jacobian: Tensor) -> Tensor:
+    def gradient(self, at: Iterate) -> Tensor:
         parts = [self.parts.paired.on(self.net, j).pullback(w) for j, w in enumerate(at.residual)]
         return torch.stack(parts).sum(0)
 
@@ -216,7 +216,7 @@ class LeastResidual(Pencil):
             tested.square().sum()
         ) / 2
 
-    def gradient(self, at: Iterate, metric_jacobian: Tensor) -> Tensor:
+    def gradient(self, at: Iterate) -> Tensor:
         operator, values = self.parts.operator, self.parts.values
         parts = [
             operator.on(self.net, j).pullback(w)

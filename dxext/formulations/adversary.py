@@ -35,7 +35,7 @@ class Adversary:
     they vanish where u is forced.
 
     Args:
-        critic: A net with one output.
+        critic: A net with an output for each component of a test function.
         test: The rows that a residual is paired with, on the net.
         metric: The rows of the energy norm, on the net.
         residual: Gives the net's present residual.
@@ -77,10 +77,12 @@ class Adversary:
         self._tests, own = None, self.own
         critic = own[0].on(self.critic), own[1].on(self.critic)
         self._ascend(*critic)
-        chosen = to_tensor(self.rng.permutation(len(own[0].layers().trunk()))[:MAX_TANGENTS]).long()
+        frame = own[1].frame(MAX_TANGENTS) if tangents else None
+        count = len(own[0].layers().trunk()) if frame is None else frame.size
+        chosen = to_tensor(self.rng.permutation(count)[:MAX_TANGENTS]).long()
 
         def directions(side: int) -> Tensor:
-            moves = [own[side].jacobian()[chosen]] if tangents else []
+            moves = [own[side].jacobian(frame)[chosen]] if tangents else []
             return torch.cat([own[side].basis(), critic[side].basis(), *moves])
 
         self._tests = Span(directions(1), self.ridge).whiten(directions(0))

@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxext.formulations.flux import WeakRows
+from dxext.formulations.weak_rows import WeakRows
 from dxext.linalg import Span
 from dxext.nets import ACTIVATIONS, Shallow
 from dxext.units import UnitSource
@@ -23,7 +23,7 @@ class Audit:
     ) -> None:
         self.rows = rows
         units = UnitSource(rows.plan, ACTIVATIONS, rng).any_scale(size).units(rng)
-        self.critic = Shallow(geom, units)
+        self.critic = Shallow(geom, units, outputs=rows.outputs)
         self.span = Span(rows.metric.on(self.critic).basis(), 1e-7)
         self.tests = rows.test.on(self.critic).basis()
 

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import deepxde as dde
 import numpy as np
@@ -10,12 +10,10 @@ import torch
 from torch import Tensor
 
 from dxext.domain import Box, Plan, Scatter, fitted_to, plan_for
-from dxext.formulations.adversary import Adversary
 from dxext.formulations.conditions import Sample, Target, as_list
-from dxext.formulations.systems import System
+from dxext.formulations.method import Method, Objective
 from dxext.jets import evaluate, survey
-from dxext.tensors import Array, Pointwise, require_finite, to_tensor
-from dxext.units import UnitSource
+from dxext.tensors import Array, Pointwise, require_finite, to_numpy, to_tensor
 
 DEFAULT_POINTS = {1: 128, 2: 1024, 3: 2048}
 MANY_POINTS = 4096
@@ -29,68 +27,7 @@ def require_dim(box: Box) -> None:
         raise ValueError(f"The box has {box.dim} dimensions, and the limit is {MAX_DIM}.")
 
 
-class Score(NamedTuple):
-    """How good some weights are on the validation rule.
-
-    ``residual`` is a norm that is 0 at a solution. A higher eigenstate has none either, so
-    eigenproblems also give their energy as ``level``, and as ``slack`` how far it may be off.
-    """
-
-    residual: float
-    level: float = 0.0
-    slack: float = 0.0
-
-    def beats(self, other: "Score") -> bool:
-        low, high = sorted((self, other), key=lambda score: score.level)
-        if high.level - low.level > high.slack + low.slack / 20:
-            return low is self
-        return self.residual <= other.residual
-
-
-class Objective(abc.ABC):
-    """A formulation bound to a net, on the rules that it had at that time."""
-
-    adversary: Adversary | None = None
-    relative = False
-    """Whether the score is already a fraction of the solution's size."""
-    rounding = 1e-13
-    """The fraction of the first score below which rounding may stop all progress."""
-
-    @property
-    @abc.abstractmethod
-    def system(self) -> System:
-        """The pointwise system on the training rule, by which new units are chosen."""
-
-    @abc.abstractmethod
-    def score(self) -> Score: ...
-
-    @abc.abstractmethod
-    def residual_map(self) -> Array | None:
-        """Return the strong residual at the interior validation points, if there is one."""
-
-    def loss(self) -> Tensor | None:
-        """Return the training loss with its graph, if there is a faster way than DeepXDE's."""
-        return None
-
-    def system_for(self, *, trunk: bool) -> System:
-        """Return the system for the next solve of the head, or for a step of the ``trunk`` too."""
-        return self.system
-
-    def widen(self, source: UnitSource, count: int) -> None:
-        """Keep up with a net that has gained ``count`` units."""
-        if self.adversary is not None:
-            self.adversary.widen(source, count)
-
-    def before_gradient_steps(self, count: int) -> None:
-        """Prepare for ``count`` steps of Adam or L-BFGS."""
-        if self.adversary is not None:
-            self.adversary.count_steps(count)
-
-    def finish(self) -> None:  # noqa: B027
-        """Put the trained net into its final form."""
-
-
-class Formulation(dde.data.Data):
+class Formulation(dde.data.Data, Method):
     """A method applied to a callback, with a training rule and a finer, independent one.
 
     Its loss terms are the equation's and then one per condition, as in ``dde.data.PDE``.
@@ -98,9 +35,6 @@ class Formulation(dde.data.Data):
 
     order: int
     """The loss scales like the operator to this power, and so do the conditions' weights."""
-    adversarial = False
-    variables: Sequence[Tensor] = ()
-    """Unknowns of the formulation's own, beside the net's weights."""
     penalty = 3.0
     """The weight of a Dirichlet condition, in units of ``loss_scale``."""
 
@@ -146,6 +80,14 @@ class Formulation(dde.data.Data):
         self.validation = Sample.of(self.box, plan.independent(), self.bcs)
 
     @property
+    def points(self) -> int:
+        return self.training.plan.size
+
+    def refine(self, size: int, objective: Objective) -> None:
+        plan, residual = self.training.plan, objective.residual_map()
+        self.use(plan.resized(size) if residual is None else plan.adapted(size, residual))
+
+    @property
     def loss_scale(self) -> float:
         """The size of the equation's loss for an error of size 1 in the lowest mode."""
         return self.box.lowest_mode**self.order
@@ -160,11 +102,12 @@ class Formulation(dde.data.Data):
     def integrand(self, x: Tensor, u: Tensor) -> Tensor:
         """Return the user's callback as an (N, m) tensor."""
 
-    @abc.abstractmethod
-    def bind(
-        self, net: dde.nn.NN, weights: Sequence[float], critic: dde.nn.NN | None = None
-    ) -> Objective:
-        """Return the objective for ``net``, with one weight per loss term."""
+    def prepare(self, model: Any) -> int:
+        return self.check(model.net)
+
+    def loss_terms(self, model: Any, weights: Sequence[float], *, training: bool) -> Array:
+        sample = self.training if training else self.validation
+        return to_numpy(self.report(model, sample)) * weights
 
     def interior_terms(self, values: Tensor, sample: Sample) -> Tensor:
         """Return the equation's loss terms, given the integrand at the interior points."""

@@ -1,6 +1,8 @@
-"""The weak residual ∫ g₀v + g·∇v of a flux (g₀, g), as rows. Deep Ritz and the WAN share it."""
+"""The flux of a form: its derivatives by the test function v and by the derivatives of v."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import deepxde as dde
 import numpy as np
@@ -8,155 +10,103 @@ import torch
 from torch import Tensor
 
 from dxext.domain import Rule
-from dxext.formulations.conditions import Sample, Target
-from dxext.formulations.systems import Galerkin
-from dxext.jets import Jet, Operator, PointRows, Stack, affine_parts
-from dxext.jets.taylor import linearise, zero_level
+from dxext.jets import Jet, Operator
+from dxext.jets.taylor import Index, indices, zero_level
 from dxext.tensors import Pointwise, to_tensor
 
 Form = Callable[[Tensor, Tensor, Tensor], Tensor]
 
-PLAIN_RIDGE = 1e-9
-"""Unless integrated by parts, the summands stay large at the solution, and so does rounding."""
+
+class Slots(NamedTuple):
+    """The columns of a flux: output after output, each with its derivatives up to ``order``."""
+
+    dim: int
+    outputs: int
+    order: int
+
+    @classmethod
+    def of(cls, columns: int, dim: int, outputs: int) -> "Slots":
+        return cls(dim, outputs, 1 if columns == outputs * (dim + 1) else 2)
+
+    @property
+    def names(self) -> list[Index]:
+        return [n for k in range(self.order + 1) for n in dict.fromkeys(indices(self.dim, k))]
+
+    def of_output(self, columns: Tensor, output: int) -> Tensor:
+        return columns.unflatten(1, (self.outputs, -1))[:, output]
+
+    def read(self, x: Tensor, u: Tensor) -> Tensor:
+        """Return the derivatives of u that the columns belong to."""
+        columns = []
+        for output in range(self.outputs):
+            columns += [u[:, output : output + 1], dde.grad.jacobian(u, x, i=output)]
+            seconds = self.names[self.dim + 1 :]
+            columns += [dde.grad.hessian(u, x, component=output, i=i, j=j) for i, j in seconds]
+        return torch.cat(columns, 1)
+
+    def matrices(self, operators: list[Operator]) -> Tensor:
+        """Return the (N, columns, columns) derivative of a flux by the same derivatives of u."""
+        zero = torch.zeros_like(next(iter(operators[0].terms.values())))
+        pairs = itertools.product(operators, self.names)
+        return torch.stack([op.terms.get(name, zero) for op, name in pairs], 1).permute(2, 0, 1)
 
 
 def flux_of(form: Form) -> Pointwise:
-    """Return the callback that gives the derivatives of ``form(x, u, v)`` by (v, ∇v) at v = 0."""
+    """Return the callback that differentiates ``form(x, u, v)`` at v = 0, by each of its slots."""
 
     def flux(x: Tensor, u: Tensor) -> Tensor:
-        if u.shape[1] != 1:
-            raise NotImplementedError(f"The net must have one output, not {u.shape[1]}.")
-        with Jet(x, zero_level(x, 1)) as v:
+        with Jet(x, zero_level(x, u.shape[1])) as v:
             values = form(x, u, v.value)
-            if len(v.leaves) > 2:
+            if len(v.leaves) > 3:
                 raise NotImplementedError(
-                    "An energy or a weak form may hold only first derivatives of the function "
+                    "An energy or a weak form may hold up to second derivatives of the function "
                     "that is varied."
                 )
             v.node(1)
-            return torch.cat(v.cotangents(values, create_graph=True), 2)[:, 0]
+            levels = v.cotangents(values, create_graph=True)
+        if len(levels) > 2:
+            square = levels[2].unflatten(2, (x.shape[1], -1))
+            i, j = torch.triu_indices(*square.shape[2:], device=x.device)
+            levels[2] = (square + square.mT.triu(1))[..., i, j]
+        return torch.cat(levels, 2).flatten(1)
 
     return flux
 
 
 def constant_stiffness(offset: Tensor, operator: Operator) -> Tensor | None:
-    """Return A if the flux is g = A∇u with one matrix A at every point, and otherwise None."""
-    dim = len(offset) - 1
-    matrix = offset.new_zeros(dim, dim)
+    """Return A if the rows g of a flux are A∇u with one A at every point, and otherwise None."""
+    matrix = offset.new_zeros(len(offset), len(offset))
     for index, coefficients in operator.terms.items():
-        expected = offset.new_zeros(dim, 1)
+        expected = offset.new_zeros(len(offset), 1)
         if len(index) == 1:
-            matrix[:, index] = expected = coefficients[1:, :1]
-        if not bool((coefficients[1:] == expected).all()):
+            matrix[:, index] = expected = coefficients[:, :1]
+        if not bool((coefficients == expected).all()):
             return None
-    return None if offset[1:].any() else matrix
+    return None if offset.any() else matrix
 
 
-class WeakRows(Galerkin):
-    """A flux on one sample, with its conditions.
-
-    Where g = A∇u for a constant A, and ``by_parts`` allows it, g·∇v is integrated by parts. The
-    integral is the same, but its integrand then vanishes at the solution, and so do the errors of
-    quadrature and rounding. Otherwise only first derivatives are used.
-
-    A Dirichlet condition adds β(u - data)v and takes away the flux through its boundary, as in
-    Nitsche's method, so the exact solution has no residual whatever β is.
-    """
-
-    def __init__(
-        self,
-        net: dde.nn.NN,
-        flux: Pointwise,
-        sample: Sample,
-        penalties: Sequence[float],
-        *,
-        by_parts: bool,
-        seed: int,
-    ) -> None:
-        self.net, self.flux, self.plan = net, flux, sample.plan
-        x = to_tensor(sample.interior.x)
-        parts = affine_parts(flux, x, 1)
-        if parts is None:
-            operator = linearise(lambda x, v: flux(x, net(x) + v), x, zero_level(x, 1))[1][0]
-            self.stiffness = None
-        else:
-            operator = parts[1][0]
-            self.stiffness = constant_stiffness(parts[0], operator) if by_parts else None
-        blocks = [self._interior(sample.interior, operator, seed)]
-        # A penalty holds only if it outweighs the flux, which grows with the coefficient.
-        slopes = [c[i[0] + 1].abs().max() for i, c in operator.terms.items() if len(i) == 1]
-        largest = float(max(slopes, default=0.0)) or 1.0
-        for target, penalty in zip(sample.targets, penalties, strict=True):
-            blocks.append(self._condition(target, penalty * largest))
-        if self.stiffness is not None and not is_forced(net, sample.free_boundary):
-            rule = sample.free_boundary
-            blocks.append(self._block(rule, self._outflow(rule), _value, lambda x, u: 0 * u))
-        trial, test, metric = (Stack(part) for part in zip(*blocks, strict=True))
-        self.residuals, self.interior = [block[0] for block in blocks], blocks[0][0]
-        super().__init__(trial, test, metric, PLAIN_RIDGE if self.stiffness is None else 1e-14)
-
-    def _block(self, rule: Rule, *callbacks: Pointwise) -> tuple[PointRows, ...]:
-        x, scale = to_tensor(rule.x), to_tensor(rule.weights).sqrt()
-        return tuple(PointRows(self.net, x, fn, scale) for fn in callbacks)
-
-    def _interior(self, rule: Rule, operator: Operator, seed: int) -> tuple[PointRows, ...]:
-        metric = _metric(operator, rule.x.shape, seed)
-        if self.stiffness is None:
-            return self._block(rule, self.flux, _value_and_gradient, metric)
-        entries = [(i, j, self.stiffness[i, j]) for i, j in self.stiffness.nonzero().tolist()]
-
-        def strong(x: Tensor, u: Tensor) -> Tensor:
-            divergence = sum(a * dde.grad.hessian(u, x, i=i, j=j) for i, j, a in entries)
-            return self.flux(x, u)[:, :1] - divergence
-
-        return self._block(rule, strong, _value, metric)
-
-    def _outflow(self, rule: Rule) -> Pointwise:
-        normals = to_tensor(rule.normals)
-        return lambda x, u: (self.flux(x, u)[:, 1:] * normals).sum(1, keepdim=True)
-
-    def _condition(self, target: Target, penalty: float) -> tuple[PointRows, ...]:
-        beta = 2 * penalty / target.rule.weights.sum()
-
-        def trial(x: Tensor, u: Tensor) -> Tensor:
-            # Integration by parts has already taken the outflow away.
-            if target.on_boundary and self.stiffness is None:
-                return beta * target.error(x, u) - self._outflow(target.rule)(x, u)
-            return beta * target.error(x, u)
-
-        return self._block(target.rule, trial, _value, lambda x, u: beta**0.5 * u)
-
-
-def _value(x: Tensor, u: Tensor) -> Tensor:
-    return u
-
-
-def _value_and_gradient(x: Tensor, u: Tensor) -> Tensor:
-    return torch.cat([u, dde.grad.jacobian(u, x, i=0)], 1)
-
-
-def _metric(operator: Operator, shape: tuple[int, ...], seed: int) -> Pointwise:
-    """Return rows whose squares sum to the diagonal part of the energy: |∇u|² for -Δ."""
-    count, dim = shape
-    roots = to_tensor(np.zeros((count, dim + 1)))
-    for k, index in enumerate([(), *((axis,) for axis in range(dim))]):
-        if index in operator.terms:
-            roots[:, k] = operator.terms[index][k].abs().sqrt()
-    return energy_rows(roots, seed)
-
-
-def energy_rows(roots: Tensor, seed: int) -> Pointwise:
-    """Return rows whose squares sum to those of (u, ∇u) times the (N, d + 1) ``roots``."""
+def energy_rows(roots: Tensor, slots: Slots, seed: int) -> Pointwise:
+    """Return rows whose squares sum to those of the slots times the (N, columns) ``roots``."""
     used = roots.any(0)
     if used.sum() <= 2:
-        return lambda x, u: (roots * _value_and_gradient(x, u))[:, used]
+        return lambda x, u: (roots * slots.read(x, u))[:, used]
     # One randomly signed sum per point has the same expected square, at a fraction of the cost.
     roots = roots * to_tensor(np.random.default_rng(seed).choice([-1.0, 1.0], roots.shape))
-    return lambda x, u: (roots * _value_and_gradient(x, u)).sum(1, keepdim=True)
+    return lambda x, u: (roots * slots.read(x, u)).unflatten(1, (slots.outputs, -1)).sum(2)
+
+
+def hessian_rows(matrices: Tensor, slots: Slots) -> Pointwise:
+    """Return rows whose squares sum to the form of ``matrices``, made positive."""
+    values, vectors = torch.linalg.eigh((matrices + matrices.mT) / 2)
+    values = values.abs()
+    # A degenerate energy, as of the p-Laplacian where ∇u = 0, would leave u free there.
+    roots = (values + 1e-3 * values.mean(0)).sqrt()[:, :, None] * vectors.mT
+    roots = roots[:, values.amax(0) > 1e-12 * values.max()]
+    return lambda x, u: (roots * slots.read(x, u)[:, None]).sum(2)
 
 
 def is_forced(net: dde.nn.NN, rule: Rule) -> bool:
-    """Say whether no weight of the net can change u at the points of ``rule``."""
+    """Say whether no weight of a net with one output can change u at the points of ``rule``."""
     x, transform = to_tensor(rule.x), net._output_transform
     if transform is None or not len(x):
         return not len(x)

@@ -6,13 +6,17 @@ from typing import Any
 import deepxde as dde
 from torch import Tensor
 
-from dxext.formulations.base import Objective
+from dxext.formulations.method import Objective, Score
 from dxext.formulations.variational import Audited, Variational
-from dxext.tensors import Pointwise, column
+from dxext.formulations.weak_rows import WeakRows
+from dxext.jets import evaluate
+from dxext.tensors import Pointwise, column, to_tensor
 
 
 class DeepRitz(Variational):
-    """Minimises the integral of ``energy(x, u)``, which may hold u and its first derivatives.
+    """Minimises the integral of ``energy(x, u)``, a function of u and its first two derivatives.
+
+    u may have several components, and the energy need be neither quadratic nor convex.
 
     Args:
         geom: An interval or a box.
@@ -22,7 +26,7 @@ class DeepRitz(Variational):
         num_domain: Interior points to begin with. More are added when validation calls for them.
         penalty: The weight of Dirichlet conditions, relative to the energy of the lowest mode.
         by_parts: Let Gauss-Newton integrate a constant-coefficient gradient term by parts, which
-            is far more accurate. False keeps to first derivatives throughout.
+            is far more accurate. False keeps to the energy's own derivatives.
         balanced: False leaves each condition a plain mean square, for ``loss_weights`` to weigh.
         distribution: "uniform" or "pseudo" trains on fixed points of equal weight, as DeepXDE does.
         solution: The exact solution, used for ``metrics`` only.
@@ -47,4 +51,34 @@ class DeepRitz(Variational):
     def bind(
         self, net: dde.nn.NN, weights: Sequence[float], critic: dde.nn.NN | None = None
     ) -> Objective:
-        return Audited(self, net, weights)
+        return _Energy(self, net, weights)
+
+
+class _Energy(Audited):
+    """Steps are Newton's for the energy density. Unless that is quadratic, its value is scored."""
+
+    def __init__(self, data: DeepRitz, net: dde.nn.NN, weights: Sequence[float]) -> None:
+        super().__init__(data, net, weights)
+        self.data, self.net, self.samples = data, net, (data.training, data.validation)
+        self.descends = not self.audit.rows.affine
+        self.has_hessian = False
+
+    def system_for(self, *, trunk: bool) -> WeakRows:
+        if self.descends or (self.system.coupled and not self.has_hessian):
+            self.system.use_hessian()
+            self.has_hessian = True
+        return self.system
+
+    def score(self) -> Score:
+        """A residual is as small at a saddle as at the minimum, so the lower energy wins."""
+        residual = self.audit.dual_norm()
+        if not self.descends:
+            return Score(residual)
+        coarse, fine = (
+            float(
+                to_tensor(rule.weights) @ evaluate(self.net, to_tensor(rule.x), self.data.integrand)
+            )
+            for rule in (sample.interior for sample in self.samples)
+        )
+        slack = 50 * residual**2 + abs(fine - coarse) + 1e-12 * abs(fine)
+        return Score(residual, fine + self.audit.rows.penalty_energy(), slack)

@@ -8,8 +8,9 @@ import deepxde as dde
 import torch
 from torch import Tensor
 
-from dxext.formulations.base import DEFAULT_POINTS, MANY_POINTS, Formulation, Objective, Score
-from dxext.formulations.conditions import Sample, Target
+from dxext.formulations.base import Formulation
+from dxext.formulations.conditions import Sample
+from dxext.formulations.method import Objective, Score
 from dxext.formulations.systems import LeastSquares
 from dxext.jets import PointRows, Stack
 from dxext.tensors import Array, column, to_numpy, to_tensor
@@ -41,21 +42,6 @@ class StrongForm(Formulation):
         return _Residuals(self, net, weights)
 
 
-class StockForm(StrongForm):
-    """The problem that a stock ``dde.data.PDE`` describes, on rules that have weights."""
-
-    def __init__(self, data: dde.data.PDE) -> None:
-        if data.auxiliary_var_fn is not None or data.pde is None:
-            raise NotImplementedError(
-                "dxext.Model needs a dde.data.PDE with a pde and no auxiliary_var_function."
-            )
-        size = max(data.num_domain, DEFAULT_POINTS.get(data.geom.dim, MANY_POINTS) // 2)
-        super().__init__(data.geom, data.pde, data.bcs, num_domain=size, solution=data.soln)
-
-    def strength(self, target: Target) -> float:
-        return 1.0
-
-
 class _Residuals(Objective):
     def __init__(self, data: StrongForm, net: dde.nn.NN, weights: Sequence[float]) -> None:
         self.data, self.net, self.weights = data, net, to_tensor(weights)
@@ -71,9 +57,7 @@ class _Residuals(Objective):
     def rows(self) -> list[PointRows]:
         return self._rows(self.training)
 
-    def loss(self) -> Tensor | None:
-        if isinstance(self.data, StockForm):
-            return None
+    def loss(self) -> Tensor:
         return torch.cat([part.traced_values() for part in self.rows]).square().sum()
 
     def _rows(self, sample: Sample) -> list[PointRows]:

@@ -28,6 +28,8 @@ class Iterate:
 class System(abc.ABC):
     """A merit of a net's weights, with a Hessian near that of ‖``metric``‖²/2."""
 
+    trial: Rows
+    """The rows that hold the user's callbacks."""
     metric: Rows
     unit_metric: Rows
     """The part of ``metric`` that one head spans. It is all of it unless heads are alike."""
@@ -38,8 +40,8 @@ class System(abc.ABC):
         """Set the head to its exact optimum if ``solves_head``, and evaluate."""
 
     @abc.abstractmethod
-    def gradient(self, at: Iterate, metric_jacobian: Tensor) -> Tensor:
-        """Return the merit's gradient in the trunk. The metric's Jacobian may save work."""
+    def gradient(self, at: Iterate) -> Tensor:
+        """Return the merit's gradient in the trunk."""
 
     @abc.abstractmethod
     def unit_gradients(self, at: Iterate, net: dde.nn.NN | None = None) -> Tensor:
@@ -92,7 +94,7 @@ class Galerkin(System):
         head = torch.linalg.solve_ex(matrix, -(white @ trial_offset)).result
         return span, head, head @ trial + trial_offset, head @ test + test_offset
 
-    def gradient(self, at: Iterate, metric_jacobian: Tensor) -> Tensor:
+    def gradient(self, at: Iterate) -> Tensor:
         return self.test.pullback(at.residual)
 
     def unit_gradients(self, at: Iterate, net: dde.nn.NN | None = None) -> Tensor:
@@ -121,9 +123,6 @@ class LeastSquares(Galerkin):
         head = span.least_squares(-trial_offset)
         residual = head @ basis + trial_offset
         return span, head, residual, residual
-
-    def gradient(self, at: Iterate, metric_jacobian: Tensor) -> Tensor:
-        return metric_jacobian @ at.residual
 
     def head_gradient(self, at: Iterate) -> Tensor:
         if at.span is None:

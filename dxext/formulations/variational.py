@@ -11,9 +11,11 @@ from torch import Tensor
 
 from dxext.domain import Plan, plan_for
 from dxext.formulations.audit import Audit
-from dxext.formulations.base import Formulation, Objective, Score
+from dxext.formulations.base import Formulation
 from dxext.formulations.conditions import Sample
-from dxext.formulations.flux import WeakRows, flux_of
+from dxext.formulations.flux import flux_of
+from dxext.formulations.method import Objective, Score
+from dxext.formulations.weak_rows import WeakRows
 from dxext.tensors import Array, to_numpy
 
 
@@ -64,6 +66,9 @@ class Audited(Objective):
 
     def score(self) -> Score:
         return Score(self.audit.dual_norm())
+
+    def outdated(self) -> bool:
+        return self.audit.rows.has_drifted()
 
     def residual_map(self) -> Array | None:
         rows = self.audit.rows

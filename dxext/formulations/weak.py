@@ -8,21 +8,22 @@ import torch
 from torch import Tensor
 
 from dxext.formulations.adversary import Adversary, required
-from dxext.formulations.base import Objective
 from dxext.formulations.conditions import Sample
 from dxext.formulations.flux import Form
+from dxext.formulations.method import Objective
 from dxext.formulations.systems import LeastSquares
 from dxext.formulations.variational import Audited, Variational
-from dxext.jets import Integrals, evaluate
+from dxext.jets import Integrals, count_outputs, evaluate
 from dxext.tensors import column
 
 
 class WeakForm(Variational):
     """Makes the integral of ``form(x, u, v)`` vanish for every test function v.
 
-    ``form`` is linear in v and ∇v, such as ∇u·∇v - f v for -Δu = f. The loss is the squared dual
-    norm: the largest squared integral over the test functions of unit energy. It is trained by
-    ``AdversarialModel``, and takes the same options as ``DeepRitz``.
+    ``form`` is linear in v and its first two derivatives, such as ∇u·∇v - f v for -Δu = f. It
+    need be neither symmetric nor linear in u. The loss is the squared dual norm: the largest
+    squared integral over the test functions of unit energy. It is trained by ``AdversarialModel``,
+    and takes the same options as ``DeepRitz``.
     """
 
     adversarial = True
@@ -58,14 +59,7 @@ class WeakForm(Variational):
         if sample is not self.training:
             return list(self.report(model, sample))
         game = self._game(model)
-        dual = (
-            (
-                game.adversary.tests
-                @ torch.cat([part.traced_values() for part in game.system.residuals])
-            )
-            .square()
-            .sum()
-        )
+        dual = (game.adversary.tests @ game.system.trial.traced_values()).square().sum()
         conditions = self.condition_terms(sample, lambda x, fn: fn(x, model.net(x)))
         return [self.box.volume * dual, *conditions]
 
@@ -84,6 +78,8 @@ class _Game(Audited):
     ) -> None:
         super().__init__(data, net, weights)
         rows = self.system
+        if (outputs := count_outputs(critic, rows.x)) != rows.outputs:
+            raise ValueError(f"The critic has {outputs} outputs, but the net has {rows.outputs}.")
         self.adversary = Adversary(
             critic, rows.test, rows.metric, rows.trial.values, seed=data.seed, ridge=rows.ridge
         )

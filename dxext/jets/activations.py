@@ -12,6 +12,12 @@ Table = Callable[[Tensor, Tensor], None]
 """Fills its second argument from its first, which it may overwrite."""
 
 
+def is_elementwise(activation: Callable[[Tensor], Tensor]) -> bool:
+    """Say whether it is one of DeepXDE's. A user's own may hold a constant for each unit."""
+    module = getattr(activation, "__module__", None) or ""
+    return module.startswith("deepxde.") or activation in (torch.tanh, torch.sin)
+
+
 def table_for(activation: Callable[[Tensor], Tensor]) -> Table:
     if activation in (torch.tanh, dde.backend.tanh):
         return tanh_table

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import Linear
 
-from dxext.jets.activations import Table, table_for
+from dxext.jets.activations import Table, is_elementwise, table_for
 from dxext.jets.channels import Activated, Channels
-from dxext.jets.layered import Factors, Layered, layers_of
+from dxext.jets.frame import Factors
+from dxext.jets.layered import Layered, layers_of
 from dxext.jets.supplier import Layers, Operators, at, count_of, names_of, slices
 from dxext.jets.taylor import Index
 
@@ -69,12 +70,13 @@ class _Chunk(NamedTuple):
 
 
 def is_dense(net: dde.nn.NN) -> bool:
-    """Say whether ``net`` is a stock net that holds nothing but its linear layers."""
+    """Say whether ``net`` is a stock net with stock activations, and no other parameters."""
     if type(net) not in (dde.nn.FNN, dde.nn.PFNN):
         return False
     activations = net.activation if isinstance(net.activation, list) else [net.activation]
-    extras = [part for part in (net._input_transform, *activations) if hasattr(part, "parameters")]
-    return not any(p.requires_grad for part in extras for p in part.parameters())
+    features = net._input_transform
+    trained = features.parameters() if isinstance(features, torch.nn.Module) else []
+    return all(map(is_elementwise, activations)) and not any(p.requires_grad for p in trained)
 
 
 class Dense(Layered):
@@ -87,6 +89,7 @@ class Dense(Layered):
         activations = given if isinstance(given, list) else [given] * len(self.stages)
         self.tables: list[Table] = list(map(table_for, activations[:-1]))
         self._last: tuple[Tensor, Operators, list[_Chunk]] | None = None
+        self._inputs: tuple[Tensor, list[Index], Channels, Tensor] | None = None
 
     def layers(self, x: Tensor) -> Layers:
         hidden = [layer for stage in self.stages[:-1] for layer in stage.linears]
@@ -95,8 +98,10 @@ class Dense(Layered):
     @torch.no_grad()
     def derivatives(self, x: Tensor, names: Iterable[Index]) -> dict[Index, Tensor]:
         names = list(names)
-        channels = Channels(names)
-        inputs = channels.of(x, self.net._input_transform)
+        if self._inputs is None or self._inputs[0] is not x or self._inputs[1] != names:
+            channels = Channels(names)
+            self._inputs = x, names, channels, channels.of(x, self.net._input_transform)
+        channels, inputs = self._inputs[2:]
         parts = inputs.split(self._step(x, len(inputs)), 2)
         jet = torch.cat([self.stages[-1].forward(self._trunk(channels, h)[0]) for h in parts], 2)
         return {name: jet[channels.index[name]] for name in names}
@@ -107,6 +112,7 @@ class Dense(Layered):
         return torch.cat([self._read(c, self._trunk(c.channels, c.inputs)[0]) for c in chunks], 1)
 
     def apply_with_graph(self, x: Tensor, operators: Operators) -> Tensor:
+        """Return ``apply`` as one node of a graph that leads to the parameters."""
         linears = [layer for stage in self.stages for layer in stage.linears]
         parameters = [p for layer in linears for p in (layer.weight, layer.bias)]
         return _Applied.apply(self, self._chunks(x, operators), *parameters)

@@ -2,33 +2,13 @@
 
 import abc
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import Linear
 
+from dxext.jets.frame import Factors, Frame, trains
 from dxext.jets.supplier import Layers, Operators, Supplier, count_of, slices
-
-
-class Factors(NamedTuple):
-    """One layer at n points. Its weight's gradient at a point is Σ cotangents ⊗ inputs."""
-
-    layer: Linear
-    cotangents: Tensor
-    """(uses, out, n)"""
-    inputs: Tensor
-    """(uses, in, n)"""
-    shifts: Tensor
-    """(out, n): the gradient in the bias."""
-
-    def gradients(self) -> tuple[Tensor, Tensor]:
-        """Return the gradients in the weight and the bias, summed over the points."""
-        return torch.bmm(self.cotangents, self.inputs.mT).sum(0), self.shifts.sum(1)
-
-
-def trains(parameter: Tensor | None) -> bool:
-    return parameter is not None and parameter.requires_grad
 
 
 def layers_of(hidden: list[Linear], heads: list[Linear]) -> Layers:
@@ -53,6 +33,15 @@ class Layered(Supplier):
         self, x: Tensor, operators: Operators
     ) -> Iterator[tuple[int, slice, list[Factors]]]:
         """Yield the hidden layers' factors, for each of the m operators and chunk of points."""
+
+    def sketch(self, x: Tensor, operators: Operators, frame: Frame) -> Tensor:
+        """Return the Jacobian along the directions of ``frame``."""
+        out = x.new_empty(frame.size, count_of(operators), len(x))
+        blocks = out.split([axes.size for axes in frame.axes.values()])
+        for row, points, factors in self.factors(x, operators):
+            for part, block in zip(factors, blocks, strict=True):
+                frame.axes[part.layer].write(part, block[:, row, points])
+        return out.flatten(1)
 
     def jacobian(self, x: Tensor, operators: Operators) -> Tensor:
         out = x.new_empty(len(self.layers(x).trunk()), count_of(operators), len(x))

@@ -110,10 +110,6 @@ class Supplier(abc.ABC):
         parts = [op.apply({name: jet[name][i] for name in names}) for i, op in operators.items()]
         return sum(parts[1:], parts[0])
 
-    def apply_with_graph(self, x: Tensor, operators: Operators) -> Tensor | None:
-        """Return ``apply`` for autograd, if that is faster than running the callback on the net."""
-        return None
-
     def pullback(self, x: Tensor, operators: Operators) -> Tensor:
         """Return the sum of the columns of ``jacobian``, without holding it."""
         total = torch.zeros_like(self.layers(x).trunk())

@@ -39,6 +39,9 @@ class Operator:
         """Combine the m operators at each point into one, with (m, N) ``weights``."""
         return Operator({i: (c * weights).sum(0, keepdim=True) for i, c in self.terms.items()})
 
+    def rows(self, chosen: slice) -> "Operator":
+        return Operator({index: c[chosen] for index, c in self.terms.items()})
+
     def at(self, points: slice) -> "Operator":
         return Operator({index: c[:, points] for index, c in self.terms.items()})
 

@@ -17,9 +17,11 @@ from torch import Tensor
 from torch.nn import Linear
 
 from dxext.jets.activations import gradients
-from dxext.jets.layered import Factors, Layered, layers_of
+from dxext.jets.frame import Factors
+from dxext.jets.layered import Layered, layers_of
 from dxext.jets.supplier import Layers, Operators, at, count_of, slices
 from dxext.jets.taylor import Index
+from dxext.transforms import transform_parameters
 
 CHUNK = 2048
 
@@ -91,14 +93,16 @@ class Traced(Layered):
         with torch.no_grad():
             calls, y = self._calls(x[:2])
         layers = [layer for layer, _, _ in calls]
-        covered = {p for layer in layers for p in layer.parameters()}
+        covered: set[Tensor] = {p for layer in layers for p in layer.parameters()}
+        covered.update(transform_parameters(self.net))
         others = [n for n, p in self.net.named_parameters() if p.requires_grad and p not in covered]
         ends_linearly = calls and torch.equal(calls[-1][2], y) and layers[-1].bias is not None
         if others or not ends_linearly or len(set(layers)) < len(layers):
             raise NotImplementedError(
-                "This needs a net whose parameters are all in nn.Linear layers that it uses once "
-                "each, with one such layer last, as in dde.nn.FNN."
-                + (f" These parameters are not: {others}." if others else "")
+                "Gauss-Newton needs a net whose parameters are all in nn.Linear layers that it "
+                "uses once each, with one such layer last. "
+                + (f"These parameters are not: {others}. " if others else "")
+                + "Other nets, as with batch normalisation, train by 'adam' or 'L-BFGS'."
             )
         return layers
 

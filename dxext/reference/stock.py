@@ -7,6 +7,7 @@ one, and Adam followed by L-BFGS with its stopping tolerances off.
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import deepxde as dde
 import numpy as np
@@ -58,14 +59,15 @@ def train_stock(
     callbacks: Sequence[dde.callbacks.Callback] = (),
     *,
     progress: bool = False,
-    **options: object,
+    adam_share: float = ADAM_SHARE,
+    **options: Any,
 ) -> None:
     """Train by Adam and then L-BFGS for ``seconds``. ``options`` go to ``compile``."""
     start, layout = time.perf_counter(), "{desc:5} {bar:30} {n:5.1f} of {total:.3g} s"
     bar = tqdm(desc="stock", total=seconds, bar_format=layout, mininterval=1, disable=not progress)
     with bar, _tuned_lbfgs():
         for name, rate, share, boost in (
-            ("adam", 1e-3, ADAM_SHARE, 1),
+            ("adam", 1e-3, adam_share, 1),
             ("L-BFGS", None, 1, LOSS_BOOST),
         ):
             scaled = [boost * weight for weight in weights]

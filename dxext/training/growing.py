@@ -5,6 +5,8 @@ import time
 
 import numpy as np
 
+from dxext.formulations import Formulation
+from dxext.nets import Shallow
 from dxext.optimizers.gauss_newton import GaussNewton
 from dxext.optimizers.growth import Breeder
 from dxext.training.guard import Guard
@@ -32,6 +34,9 @@ class Growing(Stepping):
 
     def __init__(self, optimizer: GaussNewton, guard: Guard) -> None:
         super().__init__(optimizer, guard)
+        if not isinstance(guard.data, Formulation) or not isinstance(self.net, Shallow):
+            raise TypeError("grow=True needs a dxext.nets.Shallow, and data of dxext's own.")
+        self.data = guard.data
         self.rng = np.random.default_rng([guard.data.seed, 1])
         self.breeder = Breeder(self.net)
         self.linear = guard.objective.system.solves_head
@@ -59,9 +64,7 @@ class Growing(Stepping):
         return super().parameters() - self.net.head_weight[1:].numel()
 
     def tidy(self) -> None:
-        keep = UnitSource(self.guard.data.training.plan, (), self.rng).resolves(
-            self.net.units, 0.02
-        )
+        keep = UnitSource(self.data.training.plan, (), self.rng).resolves(self.net.units, 0.02)
         if keep.any() and not keep.all():
             self.net.prune(keep)
             self.optimizer.start(self.guard.objective.system_for(trunk=False))
@@ -119,7 +122,7 @@ class Growing(Stepping):
         width = min(min(factor, by_time) * net.width, MAX_BASIS_ENTRIES / guard.points)
         count = max(round(width) - net.width, 8)
         at = objective.system.fit(self.optimizer.ridge)
-        plan = guard.data.training.plan
+        plan = self.data.training.plan
         source = UnitSource(plan, net.activations, self.rng, objective.residual_map())
         self.breeder.widen(objective.system, at, source, count)
         del at

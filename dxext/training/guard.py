@@ -8,8 +8,10 @@ import deepxde as dde
 import torch
 from torch import Tensor
 
-from dxext.formulations import Formulation, Objective
-from dxext.formulations.base import MAX_POINTS, Score
+from dxext.formulations import Method, Objective
+from dxext.formulations.base import MAX_POINTS
+from dxext.formulations.method import Score
+from dxext.transforms import transform_parameters
 
 Weights = tuple[dict[str, Tensor], list[Tensor]]
 
@@ -19,7 +21,7 @@ class Guard:
 
     def __init__(
         self,
-        data: Formulation,
+        data: Method,
         net: dde.nn.NN,
         variables: Sequence[Tensor],
         bind: Callable[[], Objective],
@@ -27,9 +29,8 @@ class Guard:
         self.data, self.net, self.variables, self.bind = data, net, variables, bind
         self.objective = bind()
         # An objective stores its callback's coefficients, which go stale if they are trained.
-        transform = net._output_transform
-        trained = list(transform.parameters()) if isinstance(transform, torch.nn.Module) else []
-        self.volatile = len(variables) > len(data.variables) or bool(trained)
+        foreign = len(variables) > len(data.variables) or bool(transform_parameters(net))
+        self.volatile = foreign and not data.trains_variables
         self._best, self._kept = Score(math.inf, math.inf, math.inf), self._weights()
         first = self.validate()
         self.first = 1.0 if self.objective.relative else first
@@ -40,7 +41,7 @@ class Guard:
 
     @property
     def points(self) -> int:
-        return self.data.training.plan.size
+        return self.data.points
 
     @property
     def progress(self) -> float:
@@ -53,6 +54,9 @@ class Guard:
             self.objective = self.bind()
         score = self.objective.score()
         self.at_best = math.isfinite(score.residual) and score.beats(self._best)
+        # On the way down from a saddle the residual rises.
+        descended = self.objective.descends and score.level < self._best.level
+        self.regressed = not (self.at_best or score.residual <= 2 * self.best or descended)
         if self.at_best:
             self._best, self._kept = score, self._weights()
         return score.residual
@@ -63,19 +67,32 @@ class Guard:
         self.at_best = True
 
     def refine(self, size: int) -> None:
-        """Move to rules of at least ``size`` points, placed by the present residual."""
-        data, samples = self.data, (self.data.training, self.data.validation)
-        if not data.refinable:
+        """Move to rules of about ``size`` points, placed by the present residual."""
+        if not self.data.refinable:
             return
-        plan, residual = data.training.plan, self.objective.residual_map()
-        size = min(size, MAX_POINTS)
+        rules = dict(vars(self.data))
         try:
-            data.use(plan.resized(size) if residual is None else plan.adapted(size, residual))
+            self.data.refine(min(size, MAX_POINTS), self.objective)
             self.objective = self.bind()
         except KeyboardInterrupt:
             # The result that Ctrl-C keeps is judged by the objective, which needs its own rules.
-            data.training, data.validation = samples
+            vars(self.data).update(rules)
             raise
+        self._rescore()
+
+    def rebind(self) -> None:
+        """Take up a problem that has changed. Weights that were best for the old one are let go."""
+        self.keep()
+        self.objective = self.bind()
+        self._rescore()
+        if not math.isfinite(self.best):
+            raise FloatingPointError("The residual became NaN or infinite.")
+
+    def keep(self) -> None:
+        """Keep the present weights, whatever their score."""
+        self._kept = self._weights()
+
+    def _rescore(self) -> None:
         present = self._weights()
         self.restore()
         self._best = self.objective.score()

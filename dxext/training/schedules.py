@@ -18,10 +18,15 @@ class Schedule(abc.ABC):
 
     ended: str | None = None
     """Set to "stalled" once nothing more can be gained, or "time" if not in the time left."""
+    steps_per_look = 1
+    """How many steps cost far more than a look at the problem, to see if it has changed."""
 
     @abc.abstractmethod
     def turn(self, most_steps: int, seconds_left: float) -> int:
         """Train, and return the number of steps taken."""
+
+    def restart(self) -> None:  # noqa: B027
+        """Forget what was learned of a problem that has changed."""
 
     def finish(self) -> None:  # noqa: B027
         """Validate what has not been yet, and let go of what is no longer needed."""
@@ -30,11 +35,12 @@ class Schedule(abc.ABC):
 class FirstOrder(Schedule):
     """Any torch optimiser on the stock losses, validated periodically."""
 
-    period = 100
+    period = steps_per_look = 100
 
     def __init__(self, model: Any, guard: Guard) -> None:
         self.model, self.guard = model, guard
         self.unvalidated = 0
+        self.last_finite: list[torch.Tensor] = []
         self.loss_at_best = self._loss()
 
     def turn(self, most_steps: int, seconds_left: float) -> int:
@@ -72,9 +78,23 @@ class FirstOrder(Schedule):
             loss = model.outputs_losses_train(*batch)[1].sum() if loss is None else loss
         finally:
             dde.grad.clear()
+        self._require_finite(loss)
         loss = scale * loss
         loss.backward()
         return loss
+
+    def _require_finite(self, loss: torch.Tensor) -> None:
+        """Stop before a NaN reaches the weights. The last that had a loss may be the best."""
+        trained = [p for group in self.model.opt.param_groups for p in group["params"]]
+        if loss.isfinite():
+            self.last_finite = [p.detach().clone() for p in trained]
+            return
+        with torch.no_grad():
+            for parameter, value in zip(trained, self.last_finite, strict=False):
+                parameter.copy_(value)
+        if self.last_finite and not math.isfinite(self.guard.validate()):
+            self.guard.keep()
+        raise FloatingPointError("The loss became NaN or infinite.")
 
     def _loss(self) -> float:
         return float(self.model.loss_terms(training=True).sum())
@@ -105,13 +125,16 @@ class FirstOrder(Schedule):
 class QuasiNewton(FirstOrder):
     """L-BFGS in short chunks, so that callbacks, budgets and validation all get their turn."""
 
-    period = LBFGS_CHUNK
+    period, steps_per_look = LBFGS_CHUNK, 1
 
     def __init__(self, model: Any, guard: Guard) -> None:
         super().__init__(model, guard)
         # torch drops curvature pairs below a fixed size, which stalls it on a small loss.
         self.scale = 1e12 / (abs(self.loss_at_best) or 1.0)
         model.opt.state.clear()
+
+    def _require_finite(self, loss: torch.Tensor) -> None:
+        """A line search may try a step that overflows, so only validation is final."""
 
     def _descend(self, most_steps: int, batch: tuple) -> int:
         opt, chunk = self.model.opt, min(LBFGS_CHUNK, most_steps)

@@ -6,16 +6,16 @@ import math
 import numpy as np
 
 from dxext.formulations.base import MAX_POINTS
-from dxext.optimizers.gauss_newton import GaussNewton
-from dxext.tensors import to_tensor
+from dxext.jets.verify import verify
+from dxext.optimizers.gauss_newton import FEWEST_DIRECTIONS, GaussNewton
+from dxext.training.first_layer import initialise
 from dxext.training.guard import Guard
 from dxext.training.schedules import Schedule
 
-MAX_ENTRIES = 5e7
-"""The largest Jacobian, in numbers, that added points may lead to. Users may ask for twice it."""
 RIDGE_PER_RESIDUAL = 1e-4
 """A head that cancels to more digits than the residual has yet fallen only fits the rule."""
 PATIENCE = 20
+NONLINEAR_PATIENCE = 60
 LEAST_GAIN = 0.002
 
 log = logging.getLogger("dxext")
@@ -26,14 +26,6 @@ def gain(before: float, after: float) -> float:
     return math.log(before / after) if after > 0 else 0.0
 
 
-def require_room(parameters: int, points: int) -> None:
-    if parameters * points > 2 * MAX_ENTRIES:
-        raise ValueError(
-            f"Gauss-Newton holds a dense Jacobian of at most {2 * MAX_ENTRIES:.0e} numbers, but "
-            f"there are {parameters} parameters and {points} points. Use fewer of either."
-        )
-
-
 class Stepping(Schedule):
     """Validates each step, undoes the bad ones, and adds points when the two rules disagree."""
 
@@ -41,39 +33,50 @@ class Stepping(Schedule):
         self.optimizer, self.guard, self.net = optimizer, guard, guard.net
         self.scores: list[float] = []
         self.refusals = 0
-        self.stuck = False
+        self.stuck = self.exhausted = False
         self.last_refined = math.inf
 
     def turn(self, most_steps: int, seconds_left: float) -> int:
+        guard = self.guard
         if not self.scores:
-            self._break_symmetry()
+            objective, rng = guard.objective, np.random.default_rng([guard.data.seed, 6])
+            verify(objective.system.trial)
+            initialise(objective.system, lambda: objective.score().residual, rng)
             self.settle()
             return 1
-        self.step()
-        slow = self.stuck or self.recent_gain(PATIENCE) < LEAST_GAIN
-        size = 2 * self.guard.points
-        room = min(MAX_POINTS, MAX_ENTRIES / self.parameters())
-        affordable = self.guard.data.refinable and size <= room
+        score = self.step()
+        patience = PATIENCE if guard.objective.system.solves_head else NONLINEAR_PATIENCE
+        slow = self.stuck or self.recent_gain(patience) < LEAST_GAIN
         # A slow run that is not at its best may be held back by its rule, unless that was tried.
-        doubtful = slow and not self.guard.at_best and self.guard.best < self.last_refined / 2
-        if affordable and (self.refusals >= 2 or doubtful):
-            self.last_refined = self.guard.best
-            self.guard.refine(size)
+        doubtful = slow and not guard.at_best and guard.best < self.last_refined / 2
+        gain = 0.0 if slow else max(min(self.recent_gain(3), 1.0), LEAST_GAIN)
+        wanted = guard.objective.wants_points(self.optimizer.at, score, gain)
+        if guard.progress <= guard.objective.rounding / 100:
+            self.ended = "stalled"
+        elif (self.refusals >= 2 or doubtful or wanted) and self._refine():
             self.settle()
         elif slow:
+            # A callback may couple its points only where the solution has now got to.
+            verify(guard.objective.system.trial)
             self.ended = "stalled"
         return 1
 
-    def _break_symmetry(self) -> None:
-        """Give a fresh net's zero biases random values.
+    def _refine(self) -> bool:
+        """Add points, unless there are no more to be had or no room for them."""
+        guard, points = self.guard, self.guard.points
+        size = round(guard.data.growth * points)
+        rows = guard.objective.system.metric.size * size / points
+        room = rows * min(self.parameters(), FEWEST_DIRECTIONS) <= self.optimizer.entries
+        if self.exhausted or not (guard.data.refinable and room and size <= MAX_POINTS):
+            return False
+        self.last_refined = guard.best
+        self.optimizer.forget()
+        guard.refine(size)
+        self.exhausted = guard.points == points
+        return True
 
-        Without biases every feature is odd in x. On a domain around the origin the exact head of
-        an even solution is then zero, and so is the Jacobian of the trunk.
-        """
-        rng = np.random.default_rng([self.guard.data.seed, 6])
-        for parameter in self.guard.objective.system.metric.layers().hidden:
-            if parameter.ndim == 1 and not parameter.any():
-                parameter.data += to_tensor(rng.normal(0, 0.3, len(parameter)))
+    def restart(self) -> None:
+        self.scores = []
 
     def finish(self) -> None:
         self.optimizer.forget()
@@ -95,17 +98,19 @@ class Stepping(Schedule):
         self.scores, self.refusals, self.stuck = [self.guard.best], 0, False
         return score
 
-    def step(self) -> None:
+    def step(self) -> float:
         guard = self.guard
         if guard.progress * RIDGE_PER_RESIDUAL < self.optimizer.ridge / 10:
             self._relax_ridge()
         self.stuck = not self.optimizer.descend(guard.objective.system_for(trunk=True))
         self.tidy()
-        if not self._validate() <= 2 * guard.best:
+        score = self._validate()
+        if guard.regressed:
             guard.restore()
             self.optimizer.refuse()
             self.refusals += 1
         self.scores.append(guard.best)
+        return score
 
     def tidy(self) -> None:
         """Undo what a step has done that the rules cannot judge."""
@@ -118,7 +123,7 @@ class Stepping(Schedule):
         guard = self.guard
         score = guard.validate()
         log.debug(
-            "%d parameters, %d points: score %.2e, best %.2e",
-            *(self.parameters(), guard.points, score, guard.best),
+            "%d parameters, %d points: score %.2e, best %.2e, damping %.0e",
+            *(self.parameters(), guard.points, score, guard.best, self.optimizer.damping),
         )
         return score

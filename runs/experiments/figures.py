@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from dxext import plots
 from dxext.driver import METHODS
@@ -141,6 +142,9 @@ def histories(rows: Sequence[Row]) -> Figure:
         for panel in (top, bottom):
             panel.grid(alpha=0.3)
             panel.tick_params(which="minor", labelbottom=False, labelleft=False)
+        low, high = bottom.get_xlim()
+        bottom.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+        bottom.xaxis.set_major_formatter("{x:g}")
     axes[0, 0].set_ylabel("relative validation residual")
     axes[1, 0].set_ylabel(ERROR)
     return _legend(figure)
