@@ -14,7 +14,7 @@ from dxext.formulations.conditions import with_walls
 from dxext.reference import report
 from dxext.reference.measure import warm_up
 
-ROUNDS = 5
+ROUNDS = 3
 COLUMNS = {
     "dim": ("d", ""),
     "technique": ("boundary", ""),
@@ -59,7 +59,7 @@ def race(dim: int, forced: bool, points: int, steps: int) -> report.Row:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, nargs="+", default=[1024, 20_000])
-    parser.add_argument("--steps", type=int, default=200, help="in each run, at 1,024 points")
+    parser.add_argument("--steps", type=int, default=500, help="in each run, at 1,024 points")
     parser.add_argument("--out", type=Path, default=Path("out/adam_step.json"))
     args = parser.parse_args()
     warm_up()

@@ -124,6 +124,10 @@ class Model(dde.Model):
             [*own, *foreign],
             verbose=verbose,
         )
+        if optimizer == "adam":
+            # One kernel for the whole update. On a small net the rest of a step is little longer.
+            for group in self.opt.param_groups:
+                group["fused"] = True
 
     def train(
         self,

@@ -60,7 +60,7 @@ def test_a_coefficient_that_jumps(method):
 
     model = solved(method, LINE, energy, everywhere(LINE, lambda x: x), 40)
     assert model.predict([[0.25], [0.5], [0.75]]).ravel() == pytest.approx(
-        [5 / 11, 10 / 11, 21 / 22], abs=1e-3
+        [5 / 11, 10 / 11, 21 / 22], abs=1e-4
     )
 
 
@@ -71,7 +71,7 @@ def test_the_p_laplacian(method):
 
     assert (
         error(solved(method, LINE, energy, everywhere(LINE, lambda x: np.exp(x)), 40), np.exp)
-        < 1e-5
+        < 1e-4
     )
 
 

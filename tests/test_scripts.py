@@ -108,6 +108,16 @@ def test_few_points_do_not_leave_it_wrong_between_them():
     assert sine_error(model) < 1e-10
 
 
+def test_an_initial_value_problem_does_not_settle_on_another_orbit():
+    def pde(t, u):
+        return J(u, t) - 12 * u * (1 - u)
+
+    net = fnn(1, 8, 1)
+    net.apply_output_transform(lambda t, y: 0.002 + t * y)
+    model = trained(dde.data.PDE(dde.geometry.TimeDomain(0, 1), pde, [], 50), net, 600)
+    assert model.predict(X) == pytest.approx(1 / (1 + 499 * np.exp(-12 * X)), abs=1e-3)
+
+
 def test_a_shape_that_is_no_box():
     disk = dde.geometry.Disk([0, 0], 1)
     data = dde.data.PDE(

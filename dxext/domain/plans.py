@@ -96,6 +96,8 @@ class Grid:
 
     axes: tuple[Axis, ...]
     foci: tuple[Focus | None, ...]
+    jumps: tuple[tuple[int, float], ...] = ()
+    """The axis and the position of each plane across which the data jumps."""
 
     @functools.cached_property
     def lines(self) -> list[tuple[Array, Array]]:
@@ -103,7 +105,7 @@ class Grid:
         return list(map(axis_nodes, self.axes, self.foci))
 
     def with_axes(self, axes: Iterable[Axis]) -> "Grid":
-        return Grid(tuple(axes), self.foci)
+        return Grid(tuple(axes), self.foci, self.jumps)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -162,7 +164,8 @@ class Grid:
             for at, level, side in itertools.product(positions, range(graded), (-1, 1)):
                 axis = cut(axis, focus, at + side * 0.05 * 0.2**level)
             axes.append(axis)
-        return self.with_axes(axes)
+        jumps = tuple((i, float(at)) for i, positions in enumerate(edges) for at in positions)
+        return Grid(tuple(axes), self.foci, jumps)
 
     def adapted(self, size: int, residual: Array) -> "Grid":
         """Return a grid of at least ``size`` points, placed where ``residual`` varies most.
@@ -219,6 +222,7 @@ class Cloud:
     dim: int
     size: int
     seed: tuple[int, ...]
+    jumps = ()
 
     def nodes(self) -> tuple[Array, Array]:
         sobol = qmc.Sobol(self.dim, rng=np.random.default_rng(self.seed))

@@ -1,6 +1,7 @@
 """What the three methods share: rules that can be refined, conditions, and DeepXDE's protocol."""
 
 import abc
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -82,6 +83,18 @@ class Formulation(dde.data.Data, Method):
     @property
     def points(self) -> int:
         return self.training.plan.size
+
+    def fronts(self) -> list[Array]:
+        """Straddle each jump of the data, from the finest width that the rule resolves upwards."""
+        plan, pairs = self.training.plan, []
+        for share, (axis, at) in itertools.product((0, 1, 0.5, 0.25, 0.75), plan.jumps):
+            normal = np.eye(self.box.dim)[axis]
+            finest = 4 * plan.spacing(at * normal[None])[0, axis]
+            width = finest ** (1 - share) * 0.2**share
+            pairs.append(
+                self.box.centre + self.box.half * np.outer([at - width, at + width], normal)
+            )
+        return pairs
 
     def refine(self, size: int, objective: Objective) -> None:
         plan, residual = self.training.plan, objective.residual_map()

@@ -114,6 +114,10 @@ class Method(abc.ABC):
     ) -> Objective:
         """Return the objective for ``net``, with one weight per loss term."""
 
+    def fronts(self) -> list[Array]:
+        """Return pairs of points across which the solution is known to turn sharply."""
+        return []
+
     @abc.abstractmethod
     def refine(self, size: int, objective: Objective) -> None:
         """Move to about ``size`` points, placed by the present residual."""

@@ -88,7 +88,7 @@ class WeakRows(Galerkin):
             self.metric = self.unit_metric = Stack([interior, *self.condition_metrics])
 
     def has_drifted(self) -> bool:
-        """Say whether a nonlinear flux is now much stiffer or softer than its norm and penalties."""
+        """Say whether a nonlinear flux is now much stiffer or softer than when it was bound."""
         if self.affine or self.stiffness is not None:
             return False
         ratio = self._sizes(self.slots.matrices(self._linearised()[1])).max() / self.sizes.max()

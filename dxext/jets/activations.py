@@ -37,7 +37,7 @@ def sine_table(z: Tensor, out: Tensor) -> None:
 def tanh_table(z: Tensor, out: Tensor) -> None:
     # tanh z = 2 sigmoid(2z) - 1, which is over twice as fast. Its derivatives follow from
     # t' = 1 - t² by Leibniz's rule.
-    torch.sigmoid(z.mul_(2), out=out[0]).mul_(2).sub_(1)
+    torch.add(z.new_full((), -1.0), z.mul_(2).sigmoid_(), alpha=2, out=out[0])
     for k in range(len(out) - 1):
         start = z.new_full((), float(k == 0))
         for j in range(k // 2 + 1):

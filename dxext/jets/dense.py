@@ -56,7 +56,7 @@ class _Stage:
 def _times(matrix: Tensor, jet: Tensor) -> Tensor:
     if matrix.shape[1] == 1:
         return matrix * jet
-    return torch.bmm(matrix.expand(len(jet), -1, -1), jet)
+    return torch.bmm(matrix.contiguous().expand(len(jet), -1, -1), jet)
 
 
 class _Chunk(NamedTuple):

@@ -25,6 +25,8 @@ CHECKED_PER_SITE = 3
 LEAST_CHECKED = 2000
 CANDIDATES_PER_SITE = 12
 TRAINING_MODES = (torch.nn.BatchNorm1d, torch.nn.Dropout)
+REPORTED = 2e8
+"""Points times parameters, above which the recorded losses are taken on a sample."""
 GAP_PER_GAIN = 20
 """The faster the score falls, the further it may lie above the training residual."""
 
@@ -47,6 +49,8 @@ class StockForm(Method):
         self.terms: list[Term] = []
         self.training: list[Sites] = []
         self.validation: list[Sites] = []
+        self.horizon = math.inf
+        """The latest time of any site."""
         self.opaque: str | None = None
         """Why the loss cannot be taken apart into rows, if it cannot."""
 
@@ -71,13 +75,44 @@ class StockForm(Method):
                 )
             return len(self.stock_losses(training=False)) - (_is_l1(net))
         for term in self.terms:
-            sites = term.own()[:: -(-len(term.own()) // 4096)] if _movable(term) else term.own()
+            sites = term.thinned(term.own(), 1024)
             require_finite(term.errors(net, sites), sites, term.name)
         if model.newton and not self._still_holds():
             self.training = [Sites.evenly(term.own()[:0]) for term in self.terms]
             self._grow([_first_count(term) for term in self.terms], None)
         self._draw_validation()
         return sum(len(term.widths) for term in self.terms)
+
+    @property
+    def evolves(self) -> bool:
+        """Whether this is an initial-value problem: every term applies from the first time on."""
+        span = self._time_span()
+        if span is None or not self.data.num_domain:
+            return False
+        early = span.t0 + (span.t1 - span.t0) / 16
+        movable = not any(term.measured or isinstance(term, Pinned) for term in self.terms)
+        conditions = [term for term in self.terms if not isinstance(term, Equation)]
+        return movable and all(term.own()[:, term.dim - 1].min() < early for term in conditions)
+
+    def _time_span(self) -> dde.geometry.TimeDomain | None:
+        span = getattr(self.data.geom, "timedomain", self.data.geom)
+        return span if isinstance(span, dde.geometry.TimeDomain) else None
+
+    def reach(self, fraction: float) -> None:
+        """Train and validate on the first ``fraction`` of the time span."""
+        span = self._time_span()
+        assert span is not None
+        self.horizon = math.inf if fraction == 1 else span.t0 + fraction * (span.t1 - span.t0)
+        self.training = [
+            self._within(t, part) for t, part in zip(self.terms, self.training, strict=True)
+        ]
+        self._grow([_first_count(term) // 8 + 1 for term in self.terms], None)
+        self._draw_validation()
+
+    def _within(self, term: Term, part: Sites) -> Sites:
+        times = part.sites[:, term.dim - 1]
+        early = times <= max(self.horizon, times.min(initial=math.inf))
+        return Sites(part.sites[early], part.shares[early] / (part.shares[early].sum() or 1.0))
 
     def _still_holds(self) -> bool:
         """Say whether the sites of the last call of ``train`` may be kept."""
@@ -105,7 +140,7 @@ class StockForm(Method):
         for term in self.terms:
             fresh = term.fresh(points, self.rng) if len(points) else term.own()[:0]
             try:
-                found = pool(term, fresh, size // 2, self.rng)
+                found = self._within(term, pool(term, fresh, size // 2, self.rng))
                 errors = require_finite(term.errors(self.model.net, found.sites), found.sites, "")
             except (ValueError, IndexError, KeyError):
                 # Its data, such as an interpolated table, does not reach beyond its own sites.
@@ -170,17 +205,14 @@ class StockForm(Method):
         for term in self.terms:
             tested = not training and isinstance(term, Equation)
             sites = self.data.test_x[term.span.start :] if tested else term.batch()
-            parts.append(term.losses(term.errors(model.net, sites)))
+            most = max(int(REPORTED / model.net.num_trainable_parameters()), 1024)
+            parts.append(term.losses(term.errors(model.net, term.thinned(sites, most))))
         return to_numpy(torch.cat(parts)) * weights
 
 
 def _is_l1(net: dde.nn.NN) -> bool:
     """Say whether DeepXDE appends a loss term that has no weight."""
     return net.regularizer is not None and net.regularizer[0] == "l1" and net.regularizer[1] > 0
-
-
-def _movable(term: Term) -> bool:
-    return not isinstance(term, Pinned)
 
 
 def _first_count(term: Term) -> int:
@@ -215,10 +247,7 @@ class _Terms(Objective):
         self.batch: tuple[Array | None, Stack | None] = None, None
         self.fast = all(block.outruns_autograd for block in self.check.blocks())
         self.first_values = [variable.detach().clone() for variable in self.variables]
-        self.samples = [
-            term.sides(term.own()[:: -(-len(term.own()) // 16)] if _movable(term) else term.own())
-            for term in form.terms
-        ]
+        self.samples = [term.sides(term.thinned(term.own(), 16)) for term in form.terms]
         self.anchors, self.fingerprint = form.data.anchors, self._fingerprint()
 
     def _rows(self, pools: Sequence[Sites]) -> Stack:

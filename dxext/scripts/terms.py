@@ -44,6 +44,12 @@ class Term(abc.ABC):
         """Return the sites that DeepXDE would train on now."""
         return self.own()
 
+    def thinned(self, sites: Array, most: int) -> Array:
+        """Return a fixed random sample of at most ``most`` sites."""
+        if len(sites) <= most:
+            return sites
+        return sites[np.random.default_rng(0).choice(len(sites), most, replace=False)]
+
     @abc.abstractmethod
     def fresh(self, points: Array, rng: np.random.Generator) -> Array:
         """Return new sites, given ``points`` that were drawn as the script draws its own."""
@@ -226,6 +232,9 @@ class Pinned(Term):
     def own(self) -> Array:
         return self.data.train_x
 
+    def thinned(self, sites: Array, most: int) -> Array:
+        return sites
+
     def fresh(self, points: Array, rng: np.random.Generator) -> Array:
         return points[:0]
 
@@ -262,8 +271,7 @@ def terms_of(data: dde.data.PDE, net: dde.nn.NN) -> list[Term]:
 
 def _is_movable(term: Term, net: dde.nn.NN) -> bool:
     """Say whether a site's error is the same among other sites and in another row."""
-    sites = term.own()
-    sites = sites[:: -(-len(sites) // 64)]
+    sites = term.thinned(term.own(), 64)
     order = np.arange(len(sites))[::-2].copy() if len(sites) > 1 else np.zeros(2, dtype=int)
     try:
         alone, among = term.errors(net, sites[order]), term.errors(net, sites)[order]

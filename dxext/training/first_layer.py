@@ -8,7 +8,7 @@ import torch
 from dxext.formulations.systems import System
 from dxext.jets.dense import Dense
 from dxext.linalg import Span
-from dxext.tensors import to_tensor
+from dxext.tensors import Array, to_tensor
 
 STEEPNESSES = [2.0**n for n in range(-2, 7)]
 ALWAYS_TRIED = 16
@@ -16,12 +16,15 @@ ALWAYS_TRIED = 16
 RIDGE = 1e-6
 
 
-def initialise(system: System, score: Callable[[], float], rng: np.random.Generator) -> None:
+def initialise(
+    system: System, score: Callable[[], float], fronts: list[Array], rng: np.random.Generator
+) -> None:
     """Change a net whose hidden biases are still zero, as DeepXDE leaves them.
 
     Without biases every feature is odd in x, so on a domain around the origin the exact head of an
     even solution is zero, and so is the Jacobian of the trunk. A stock net's first layer is also
-    centred on the points, at the steepness whose head gives the best ``score``.
+    centred on the points, at the steepness whose head gives the best ``score``, and up to a quarter
+    of its units start on the ``fronts``: training takes long to make a unit that steep.
     """
     block = system.metric.blocks()[0]
     layers = block.supplier.layers(block.x)
@@ -33,8 +36,8 @@ def initialise(system: System, score: Callable[[], float], rng: np.random.Genera
     first = block.supplier.stages[0].linears
     if not all(layer.bias in fresh and layer.weight.requires_grad for layer in first):
         return
-    transform = block.net._input_transform
-    features = block.x if transform is None else transform(block.x).detach()
+    transform = block.net._input_transform or torch.clone
+    features, straddles = transform(block.x).detach(), [transform(to_tensor(x)) for x in fronts]
     reach = (features.amax(0) - features.amin(0)) / 2
     reach = torch.where(reach > 0, reach, 1.0)
     weights = [
@@ -48,6 +51,9 @@ def initialise(system: System, score: Callable[[], float], rng: np.random.Genera
         layers.set_head(head)
         for layer, weight, centre in zip(first, weights, centres, strict=True):
             layer.weight.copy_(steepness * weight / reach)
+            for unit, (low, high) in enumerate(straddles[: len(weight) // 4]):
+                layer.weight[unit] = 2 * (high - low) / (high - low).square().sum()
+                centre[unit] = (low + high) / 2
             layer.bias.copy_(-(layer.weight * centre).sum(1))
 
     costs: dict[float, float] = {}

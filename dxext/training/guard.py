@@ -31,7 +31,7 @@ class Guard:
         # An objective stores its callback's coefficients, which go stale if they are trained.
         foreign = len(variables) > len(data.variables) or bool(transform_parameters(net))
         self.volatile = foreign and not data.trains_variables
-        self._best, self._kept = Score(math.inf, math.inf, math.inf), self._weights()
+        self._best, self._kept = Score(math.inf, math.inf, math.inf), self.weights()
         first = self.validate()
         self.first = 1.0 if self.objective.relative else first
 
@@ -58,12 +58,12 @@ class Guard:
         descended = self.objective.descends and score.level < self._best.level
         self.regressed = not (self.at_best or score.residual <= 2 * self.best or descended)
         if self.at_best:
-            self._best, self._kept = score, self._weights()
+            self._best, self._kept = score, self.weights()
         return score.residual
 
     def restore(self) -> None:
         """Return to the best weights."""
-        self._load(self._kept)
+        self.load(self._kept)
         self.at_best = True
 
     def refine(self, size: int) -> None:
@@ -90,20 +90,20 @@ class Guard:
 
     def keep(self) -> None:
         """Keep the present weights, whatever their score."""
-        self._kept = self._weights()
+        self._kept = self.weights()
 
     def _rescore(self) -> None:
-        present = self._weights()
+        present = self.weights()
         self.restore()
         self._best = self.objective.score()
-        self._load(present)
+        self.load(present)
         self.at_best = False
 
-    def _weights(self) -> Weights:
+    def weights(self) -> Weights:
         variables = [variable.detach().clone() for variable in self.variables]
         return copy.deepcopy(self.net.state_dict()), variables
 
-    def _load(self, weights: Weights) -> None:
+    def load(self, weights: Weights) -> None:
         self.net.load_state_dict(weights[0])
         with torch.no_grad():
             for variable, value in zip(self.variables, weights[1], strict=True):

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 import deepxde as dde
 import torch
 
+from dxext.scripts import StockForm
 from dxext.training.growing import Growing
 from dxext.training.guard import Guard
+from dxext.training.marching import Marching
 from dxext.training.schedules import FirstOrder, QuasiNewton, Schedule
 from dxext.training.stepping import Stepping
 
@@ -33,6 +35,8 @@ class Loop:
     def run(self) -> str:
         """Train, leave the best weights in the net, and return the status."""
         model = self.model
+        # Freeing one large block stops glibc from handing a step's memory back after each step.
+        torch.empty(4_000_000, device="cpu")
         # Callbacks come first, since they may add conditions.
         model.callbacks.on_train_begin()
         guard = model.begin()
@@ -51,6 +55,7 @@ class Loop:
                 f"{error} Training stopped at step {self.state.step}, on its best finite weights."
             ) from None
         finally:
+            schedule.close()
             guard.restore()
             dde.grad.clear()
         guard.objective.finish()
@@ -66,6 +71,8 @@ class Loop:
 
     def _schedule(self, guard: Guard) -> Schedule:
         model = self.model
+        if model.newton and isinstance(guard.data, StockForm) and guard.data.evolves:
+            return Marching(model.opt, guard, guard.data)
         if model.newton:
             return (Growing if model.grow else Stepping)(model.opt, guard)
         return (QuasiNewton if isinstance(model.opt, torch.optim.LBFGS) else FirstOrder)(
@@ -120,7 +127,7 @@ class Loop:
         state.set_data_train(*model.data.train_next_batch())
         state.set_data_test(*model.data.test())
         self._measure()
-        state.y_pred_train, state.y_pred_test = map(model.predict, (state.X_train, state.X_test))
+        state.y_pred_test = model.predict(state.X_test)
         state.metrics_test = [metric(state.y_test, state.y_pred_test) for metric in model.metrics]
         state.update_best()
         model.losshistory.append(state.step, state.loss_train, state.loss_test, state.metrics_test)

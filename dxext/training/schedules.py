@@ -28,6 +28,9 @@ class Schedule(abc.ABC):
     def restart(self) -> None:  # noqa: B027
         """Forget what was learned of a problem that has changed."""
 
+    def close(self) -> None:  # noqa: B027
+        """Hand the guard whatever may be the best, however training has ended."""
+
     def finish(self) -> None:  # noqa: B027
         """Validate what has not been yet, and let go of what is no longer needed."""
 

@@ -41,7 +41,9 @@ class Stepping(Schedule):
         if not self.scores:
             objective, rng = guard.objective, np.random.default_rng([guard.data.seed, 6])
             verify(objective.system.trial)
-            initialise(objective.system, lambda: objective.score().residual, rng)
+            initialise(
+                objective.system, lambda: objective.score().residual, guard.data.fronts(), rng
+            )
             self.settle()
             return 1
         score = self.step()
