@@ -7,12 +7,14 @@ from dxext.driver import ConvergenceWarning
 from dxext.eigen import Eigenproblem, Orthogonality, eigenstates
 from dxext.equations import Poisson, Schrodinger
 from dxext.formulations import DeepRitz, WeakForm
+from dxext.formulations.conditions import BlochBC
 from dxext.model import AdversarialModel, Model
 from dxext.solve import solve
 from dxext.transforms import ForcedBoundary, ForcedNodes
 
 __all__ = [
     "AdversarialModel",
+    "BlochBC",
     "ConvergenceWarning",
     "DeepRitz",
     "Eigenproblem",

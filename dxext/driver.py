@@ -13,9 +13,13 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from dxext.corners import singular_units
+from dxext.domain import Domain
+from dxext.domain.factors import has_smooth_factor
 from dxext.formulations import Formulation
 from dxext.model import AdversarialModel, Model
 from dxext.nets import ACTIVATIONS, Shallow, dense_net
+from dxext.singular import Power
 from dxext.training.growing import NARROW
 from dxext.units import smooth_units
 
@@ -83,11 +87,24 @@ class Settings:
     def grows(self) -> bool:
         return self.optimizer == "gauss-newton" and self.width is None and self.depth in (None, 1)
 
+    def ansatz(
+        self, problem: Any, domain: Domain, bcs: Sequence[Any], forceable: bool
+    ) -> tuple[bool, list[Power]]:
+        """Return whether to force u = 0 on the boundary, and the singular units.
+
+        A factor limits the accuracy if it is not smooth, or if it meets a singular corner.
+        """
+        forceable = forceable and has_smooth_factor(domain)
+        singular = singular_units(problem, domain, bcs, forceable=forceable) if self.grows else []
+        return forceable and not singular, singular
+
     @property
     def elapsed(self) -> float:
         return time.perf_counter() - self.start
 
-    def net(self, geom: dde.geometry.Geometry, outputs: int = 1) -> dde.nn.NN:
+    def net(
+        self, geom: dde.geometry.Geometry, outputs: int = 1, singular: Sequence[Power] = ()
+    ) -> dde.nn.NN:
         rng = np.random.default_rng([self.seed, 3])
         newton = self.optimizer == "gauss-newton"
         depth = self.depth or (1 if newton else 3)
@@ -95,7 +112,7 @@ class Settings:
             width = self.width or (FIRST_WIDTH if newton else 128)
             kinds = ACTIVATIONS if self.activation is None else (self.activation,)
             units = smooth_units(geom.dim, width, kinds, rng)
-            net = Shallow(geom, units, outputs=outputs, activations=kinds)
+            net = Shallow(geom, units, outputs=outputs, activations=kinds, singular=singular)
         else:
             hidden = [self.width or (24 if newton else 50)] * depth
             net = dense_net(geom, hidden, self.activation or "tanh", rng, outputs=outputs)
@@ -106,7 +123,7 @@ class Settings:
         points = self.points
         if points is None and self.optimizer == "gauss-newton":
             size = (
-                net.width * (net.geom.dim + 2)
+                net.width * (net.geom.dim + 2) + len(net.singular)
                 if isinstance(net, Shallow)
                 else net.num_trainable_parameters()
             )
@@ -123,9 +140,12 @@ class Settings:
 
 
 def fit(
-    model: Model, settings: Settings, estimate: Callable[[], float], weight: float
+    model: Model, settings: Settings, estimate: Callable[[], float], weight: float, depth: int = 1
 ) -> tuple[float, str]:
-    """Train in the budget, each loss term times ``weight``. Return the estimate and the status."""
+    """Train in the budget, each loss term times ``weight``. Return the estimate and the status.
+
+    A warning is laid to the call that is ``depth`` above the caller.
+    """
     watch = _Tolerance(settings.tol, estimate)
     callbacks = [watch, *settings.callbacks, *([_Progress(settings)] if settings.progress else [])]
     stages = settings.optimizer.split("+")
@@ -154,7 +174,7 @@ def fit(
             f"Training ended with status {status!r} and an estimated error of {error:.1e}; "
             f"tol is {settings.tol:g}. The result is the best that was reached.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=2 + depth,
         )
     return error, status
 

@@ -8,7 +8,7 @@ import deepxde as dde
 import numpy as np
 from torch import Tensor
 
-from dxext.domain import Box
+from dxext.domain import domain_of
 from dxext.formulations.conditions import as_list
 from dxext.tensors import column, require_finite
 
@@ -17,7 +17,7 @@ Field = Callable[[Tensor], Tensor]
 
 @runtime_checkable
 class Problem(Protocol):
-    """What the one-call functions need. If ``bcs`` has no Dirichlet condition, u = 0 on walls."""
+    """What the one-call functions need. With no condition on the boundary, u = 0 there."""
 
     geom: dde.geometry.Geometry
     bcs: Any
@@ -64,14 +64,14 @@ class Poisson:
     """The equation -Δu = source.
 
     Args:
-        geom: An interval or a box.
+        geom: A DeepXDE geometry.
         source: Maps a torch (N, d) tensor to (N, 1) or (N,).
-        bcs: ``dde.icbc.DirichletBC`` conditions that cover the boundary, and ``PointSetBC``
-            measurements. With no Dirichlet condition, u = 0 on the whole boundary.
+        bcs: Dirichlet, Neumann, Robin and periodic conditions that cover the boundary, and
+            ``PointSetBC`` measurements. With no condition on the boundary, u = 0 there.
     """
 
     def __init__(self, geom: dde.geometry.Geometry, source: Field, bcs: Any = ()) -> None:
-        Box.of(geom)
+        domain_of(geom)
         if not callable(source):
             raise TypeError(f"source must be a function of x, not {type(source).__name__}.")
         self.geom, self.source, self.bcs = geom, source, as_list(bcs)
@@ -90,16 +90,17 @@ class Poisson:
 
 
 class Schrodinger:
-    """The eigenproblem Hψ = Eψ for H = -Δ/(2 mass) + potential, with ħ = 1 and ψ = 0 on the walls.
+    """The eigenproblem Hψ = Eψ for H = -Δ/(2 mass) + potential, with ħ = 1.
 
     Its callbacks leave E out: ``pde`` is Hu, ``form`` integrates to ⟨v, Hu⟩, and ``energy`` to
     ⟨u, Hu⟩.
 
     Args:
-        geom: An interval or a box.
+        geom: A DeepXDE geometry.
         potential: Maps a torch (N, d) tensor to (N, 1) or (N,). None is the infinite well.
         mass: The particle's mass.
-        bcs: ``dde.icbc.PointSetBC`` measurements of one normalised state, for ``Eigenproblem``.
+        bcs: Homogeneous conditions as for ``Poisson``, or ``BlochBC``; by default ψ = 0 on the
+            walls. ``PointSetBC`` values of one normalised state are for ``Eigenproblem``.
     """
 
     def __init__(
@@ -109,7 +110,7 @@ class Schrodinger:
         mass: float = 1.0,
         bcs: Any = (),
     ) -> None:
-        Box.of(geom)
+        domain_of(geom)
         if not (potential is None or callable(potential)):
             raise TypeError(f"potential must be a function of x, not {type(potential).__name__}.")
         if not (isinstance(mass, int | float | np.number) and 0 < mass < math.inf):

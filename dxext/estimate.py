@@ -25,7 +25,7 @@ def estimate_error(data: WeakForm, net: dde.nn.NN, trained_on: Plan) -> float:
     and Poincaré's inequality turns that into a bound in L2. The dual norm is taken over test
     functions and points that neither training nor validation has met.
     """
-    sample = Sample.of(data.box, trained_on.unseen(POINTS), data.bcs)
+    sample = Sample.of(data.domain, trained_on.unseen(POINTS), data.bcs)
     rows = data.rows(net, sample, [1.0] * (1 + len(data.bcs)))
     audit = Audit(rows, data.geom, TEST_FUNCTIONS, np.random.default_rng([data.seed, 2]))
     visible, bound = audit.l2_error()

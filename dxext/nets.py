@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from dxext.singular import Power, Singular
 from dxext.tensors import to_tensor
 from dxext.transforms import UnitCoordinates
 
@@ -41,7 +42,7 @@ class Shallow(dde.nn.NN):
     """One hidden layer of waves, fronts and bumps, in that order, which can grow while it trains.
 
     Waves resolve oscillations, fronts resolve layers, and bumps resolve peaks and corners. All
-    have derivatives in closed form.
+    have derivatives in closed form. Last come any ``singular`` units, which do not train.
     """
 
     def __init__(
@@ -51,17 +52,20 @@ class Shallow(dde.nn.NN):
         *,
         outputs: int = 1,
         activations: Sequence[str] = ACTIVATIONS,
+        singular: Sequence[Power] = (),
     ) -> None:
         super().__init__()
         self.geom = geom
         self.activations = tuple(activations)
         self.unit = UnitCoordinates(geom)
         self.head_bias = Parameter(units.weight.new_zeros(outputs))
-        self.set_units(units, units.weight.new_zeros(outputs, len(units.kind)))
+        self.singular = Singular(singular)
+        self.set_units(units, units.weight.new_zeros(outputs, len(units.kind) + len(singular)))
 
     @property
     def width(self) -> int:
-        return self.head_weight.shape[1]
+        """The number of units that train."""
+        return self.head_weight.shape[1] - len(self.singular)
 
     @property
     def units(self) -> Units:
@@ -81,22 +85,27 @@ class Shallow(dde.nn.NN):
         self.bias = Parameter(shift[kind != BUMP].sum(1))
         self.bump_weight = Parameter(weight[kind == BUMP])
         self.bump_shift = Parameter(shift[kind == BUMP])
-        self.head_weight = Parameter(head_weight[:, order])
+        self.head_weight = Parameter(
+            torch.cat([head_weight[:, order], head_weight[:, len(order) :]], 1)
+        )
         self.waves = int((kind == WAVE).sum())
 
     def widen(self, units: Units) -> None:
         """Add ``units`` without changing the function that the net computes."""
-        head = torch.nn.functional.pad(self.head_weight.detach(), (0, len(units.kind)))
+        own, fixed = self.head_weight.detach().tensor_split([self.width], 1)
+        head = torch.cat([own, own.new_zeros(len(own), len(units.kind)), fixed], 1)
         self.set_units(self.units.joined(units), head)
 
     def prune(self, keep: Tensor) -> None:
-        self.set_units(self.units.select(keep), self.head_weight.detach()[:, keep])
+        own, fixed = self.head_weight.detach().tensor_split([self.width], 1)
+        self.set_units(self.units.select(keep), torch.cat([own[:, keep], fixed], 1))
 
     def forward(self, x: Tensor) -> Tensor:
         unit = self.unit(x)
         z = torch.addmm(self.bias, unit, self.weight.T)
         bumps = (-(unit[:, None] * self.bump_weight + self.bump_shift).square().sum(2)).exp()
-        features = torch.cat([z[:, : self.waves].sin(), z[:, self.waves :].tanh(), bumps], 1)
+        ridges = z[:, : self.waves].sin(), z[:, self.waves :].tanh()
+        features = torch.cat([*ridges, bumps, self.singular(x)], 1)
         y = torch.addmm(self.head_bias, features, self.head_weight.T)
         return y if self._output_transform is None else self._output_transform(x, y)
 

@@ -9,7 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dxext.domain import Box
+from dxext.domain import Domain
+from dxext.domain.planar import Planar
 from dxext.tensors import Array
 
 
@@ -26,35 +27,56 @@ def finish(figure: Figure, path: str | PathLike[str] | None, dpi: int = 150) -> 
     return figure
 
 
-def central_slice(box: Box, count: int | None = None) -> tuple[list[Array], Array]:
+def central_slice(domain: Domain, count: int | None = None) -> tuple[list[Array], Array]:
     """Return the ticks of the first two axes, and the grid on them through the box's centre."""
-    shown = min(box.dim, 2)
+    shown = min(domain.dim, 2)
     ticks = [
-        np.linspace(box.lower[i], box.upper[i], count or {1: 1001, 2: 121}[shown])
+        np.linspace(domain.lower[i], domain.upper[i], count or {1: 1001, 2: 241}[shown])
         for i in range(shown)
     ]
     grids = np.meshgrid(*ticks)
-    x = np.tile(box.centre, (grids[0].size, 1))
+    x = np.tile(domain.centre, (grids[0].size, 1))
     x[:, :shown] = np.column_stack([grid.ravel() for grid in grids])
     return ticks, x
 
 
-def draw_field(axes: Axes, box: Box, field: Callable[[Array], Array], title: str) -> None:
+def draw_field(axes: Axes, domain: Domain, field: Callable[[Array], Array], title: str) -> None:
     """Draw a curve in one dimension, and otherwise a map of the central slice."""
-    ticks, x = central_slice(box)
-    values = field(x).ravel()
-    axes.set_title(title + (", central slice" if box.dim > 2 else ""), fontsize=10)
-    if box.dim == 1:
+    ticks, x = central_slice(domain)
+    values = _inside(domain, field, x).ravel()
+    axes.set_title(title + (", central slice" if domain.dim > 2 else ""), fontsize=10)
+    if domain.dim == 1:
         axes.plot(ticks[0], values)
         axes.set_xlabel("$x$")
         return
-    draw_map(axes, ticks, values, signed=values.min() < -0.02 * values.max())
+    draw_map(axes, ticks, values, signed=np.nanmin(values) < -0.02 * np.nanmax(values))
+    _draw_outline(axes, domain)
+
+
+def _inside(domain: Domain, field: Callable[[Array], Array], x: Array) -> Array:
+    """Return ``field``, with NaN at the points outside the domain."""
+    inside = domain.contains(x, 1e-9)
+    found = field(x[inside])
+    values = np.full((len(x), found.shape[1]), np.nan)
+    values[inside] = found.real
+    return values
+
+
+def _draw_outline(axes: Axes, domain: Domain) -> None:
+    for line in domain.outline.polylines if isinstance(domain, Planar) else []:
+        axes.fill(*line.T, fill=False, edgecolor="0.15", linewidth=1.2, clip_on=False)
+        axes.spines[:].set_visible(False)
 
 
 def draw_map(axes: Axes, ticks: list[Array], values: Array, *, signed: bool) -> None:
-    reach = np.abs(values).max() or 1.0
+    reach = np.nanmax(np.abs(values), initial=0) or 1.0
     colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {}
-    mesh = axes.pcolormesh(*ticks, values.reshape(len(ticks[1]), -1), shading="gouraud", **colours)
+    mesh = axes.pcolormesh(
+        *ticks,
+        values.reshape(len(ticks[1]), -1),
+        shading="nearest" if np.isnan(values).any() else "gouraud",
+        **colours,
+    )
     axes.figure.colorbar(mesh, ax=axes)
     axes.set(xlabel="$x_1$", ylabel="$x_2$")
     if 1 / 4 <= np.ptp(ticks[0]) / np.ptp(ticks[1]) <= 4:
@@ -62,21 +84,25 @@ def draw_map(axes: Axes, ticks: list[Array], values: Array, *, signed: bool) -> 
 
 
 def spectrum(
-    box: Box, states: Callable[[Array], Array], energies: Array, potential: Callable[[Array], Array]
+    domain: Domain,
+    states: Callable[[Array], Array],
+    energies: Array,
+    potential: Callable[[Array], Array],
 ) -> Figure:
     """Draw states at their energies over the potential, or above one dimension as a map each."""
-    if box.dim == 1:
+    if domain.dim == 1:
         figure, axes = panels(1, 1, size=(6.4, 4.8))
-        draw_ladder(axes[0, 0], box, states, energies, potential)
+        draw_ladder(axes[0, 0], domain, states, energies, potential)
         return figure
     columns = min(len(energies), 5)
     figure, axes = panels(-(-len(energies) // columns), columns, size=(3.3, 2.7))
     # A slice through the very centre would show nothing of a state that is odd across it.
-    ticks, x = central_slice(box)
-    x[:, 2:] += 0.1 * box.half[2:]
-    for i, (panel, values) in enumerate(zip(axes.flat, states(x).T, strict=False)):
-        where = f", $x_3$ = {x[0, 2]:.3g}" if box.dim > 2 else ""
+    ticks, x = central_slice(domain)
+    x[:, 2:] += 0.1 * domain.half[2:]
+    for i, (panel, values) in enumerate(zip(axes.flat, _inside(domain, states, x).T, strict=False)):
+        where = f", $x_3$ = {x[0, 2]:.3g}" if domain.dim > 2 else ""
         draw_map(panel, ticks, values, signed=True)
+        _draw_outline(panel, domain)
         panel.set_title(f"$E_{{{i}}}$ = {energies[i]:.6g}{where}", fontsize=10)
     for panel in axes.flat[len(energies) :]:
         panel.set_axis_off()
@@ -85,20 +111,20 @@ def spectrum(
 
 def draw_ladder(
     axes: Axes,
-    box: Box,
+    domain: Domain,
     states: Callable[[Array], Array],
     energies: Array,
     potential: Callable[[Array], Array],
 ) -> None:
     # The potential may be singular on a wall, so stay just inside.
-    x = np.linspace(box.lower, box.upper, 4003)[1:-1]
-    height, values = potential(x), states(x)
+    x = np.linspace(domain.lower, domain.upper, 4003)[1:-1]
+    height, values = potential(x), _inside(domain, states, x)
     span = max(np.ptp(energies), (energies[0] - np.quantile(height, 0.01)) / 2, 1e-300)
     amplitude = 0.55 * span / max(len(energies) - 1, 1)
     axes.plot(x, height, color="0.2", linewidth=1.2, label="potential")
     for energy, state in zip(energies, values.T, strict=True):
         axes.axhline(energy, color="0.8", linewidth=0.6, zorder=0)
-        axes.plot(x, energy + amplitude * state / np.abs(state).max())
+        axes.plot(x, energy + amplitude * state / np.nanmax(np.abs(state)))
     bottom = min(max(height.min(), energies[0] - 2 * span), energies[0] - amplitude)
     axes.set_ylim(bottom - 0.03 * span, energies[-1] + 2 * amplitude)
-    axes.set(xlabel="$x$", ylabel="energy", xlim=(box.lower[0], box.upper[0]))
+    axes.set(xlabel="$x$", ylabel="energy", xlim=(domain.lower[0], domain.upper[0]))

@@ -8,19 +8,20 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dxext import plots
+from dxext.domain import Domain
 from dxext.model import Model
 from dxext.tensors import Array
 
 
-def predict(model: Model, x: Any) -> Array:
-    """Return the net's outputs at points that must lie in its domain."""
-    box, x = model.data.box, np.asarray(x, dtype=np.float64)
-    if box.dim == 1 and x.ndim < 2:
+def as_points_in(domain: Domain, x: Any) -> Array:
+    """Return ``x`` as (N, d) points, which must lie in the domain."""
+    x = np.asarray(x, dtype=np.float64)
+    if domain.dim == 1 and x.ndim < 2:
         x = x.reshape(-1, 1)
-    if x.ndim != 2 or x.shape[1] != box.dim:
-        raise ValueError(f"x must have shape (N, {box.dim}), not {x.shape}.")
-    box.require_inside(x, "The points")
-    return model.predict(x)
+    if x.ndim != 2 or x.shape[1] != domain.dim:
+        raise ValueError(f"x must have shape (N, {domain.dim}), not {x.shape}.")
+    domain.require_inside(x, "The points")
+    return x
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +42,7 @@ class Solution:
     seconds: float
 
     def __call__(self, x: Any) -> Array:
-        return predict(self.model, x)
+        return self.model.predict(as_points_in(self.model.data.domain, x))
 
     def __repr__(self) -> str:
         return (
@@ -53,5 +54,5 @@ class Solution:
         """Draw the solution, or its central slice above two dimensions, and save it to ``path``."""
         figure, axes = plots.panels(1, 1)
         title = f"u (estimated error {self.error_estimate:.0e})"
-        plots.draw_field(axes[0, 0], self.model.data.box, self, title)
+        plots.draw_field(axes[0, 0], self.model.data.domain, self, title)
         return plots.finish(figure, path)

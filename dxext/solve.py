@@ -2,18 +2,19 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
-from dxext.domain import Box, plan_for
+from dxext.domain import Domain, domain_of, fitted_to
 from dxext.driver import Settings, fit, require_choice
-from dxext.equations import Problem, require_problem
+from dxext.equations import Poisson, Problem, require_problem
 from dxext.estimate import estimate_error
 from dxext.formulations import DeepRitz, StrongForm, WeakForm
 from dxext.formulations.base import require_dim
-from dxext.formulations.conditions import Sample, with_walls
+from dxext.formulations.conditions import Sample, ZeroMean, domain_for, with_walls
 from dxext.jets.taylor import run, zero_level
 from dxext.results import Solution
-from dxext.tensors import column, on_device, to_tensor
+from dxext.tensors import column, on_device, to_numpy, to_tensor
 from dxext.transforms import Amplitude, ForcedBoundary
 
 FORMULATIONS = {"pinn": (StrongForm, "pde"), "drm": (DeepRitz, "energy"), "wan": (WeakForm, "form")}
@@ -38,7 +39,7 @@ def solve(
             time allows.
         seconds: The time budget.
         seed: Fixes the net and the points.
-        boundary: "forced" or "penalised". By default zero data is forced and other data penalised.
+        boundary: "forced" or "penalised". By default u = 0 is forced, unless corners are singular.
         optimizer: "gauss-newton", "adam" or "adam+L-BFGS".
         width, depth: Fix the net. By default Gauss-Newton grows one hidden layer.
         activation: "tanh" or "sin". By default a growing net picks its units by their progress.
@@ -54,16 +55,26 @@ def solve(
     require_choice("boundary", boundary, ("forced", "penalised", None))
     require_problem(problem, "Poisson")
     with on_device(settings.device):
-        geom, box = problem.geom, Box.of(problem.geom)
-        require_dim(box)
+        geom = problem.geom
+        require_dim(domain_of(geom))
         bcs = with_walls(geom, problem.bcs)
-        sample = Sample.of(box, plan_for(box.dim, 1024, seed), bcs)
-        forced = _forces(sample, boundary)
+        domain = domain_for(geom, bcs)
+        sample = Sample.of(domain, domain.plan(1024, seed), bcs)
+        sample.require_closed()
+        if boundary == "forced" and not sample.is_clamped:
+            raise ValueError("Only u = 0 can be forced. Use boundary='penalised' for other data.")
+        forceable = sample.is_clamped and boundary != "penalised"
+        forced, singular = settings.ansatz(problem, domain, bcs, forceable)
+        if boundary == "forced":
+            forced, singular = True, []
         pairs = list(zip(bcs, sample.targets, strict=True))
         walls = [bc for bc, target in pairs if target.on_boundary and not forced]
         measured = [bc for bc, target in pairs if not target.on_boundary]
+        if isinstance(problem, Poisson) and _floats(sample):
+            _require_balance(problem, domain, bcs)
+            walls += [] if measured else [ZeroMean()]
 
-        net, size = settings.net(geom), rough_size(problem, box, sample)
+        net, size = settings.net(geom, singular=singular), rough_size(problem, domain, sample)
         net.apply_output_transform(Amplitude(size, ForcedBoundary(geom) if forced else None))
         kind, callback = FORMULATIONS[method]
         data = kind(
@@ -78,19 +89,42 @@ def solve(
     return Solution(model, error, status, settings.elapsed)
 
 
-def _forces(sample: Sample, boundary: str | None) -> bool:
-    """Check that the conditions cover the boundary, and say whether to force them."""
-    sample.require_closed()
-    zero = not any(target.values.any() for target in sample.targets if target.on_boundary)
-    if boundary == "forced" and not zero:
-        raise ValueError("Only u = 0 can be forced. Use boundary='penalised' for other data.")
-    return zero and boundary != "penalised"
+def _floats(sample: Sample) -> bool:
+    """Say whether the conditions on the boundary leave a constant free."""
+    return all(
+        bool(t.partners[0][1].min() > 0) if t.partners else t.derivative and not t.slopes.any()
+        for t in sample.targets
+        if t.on_boundary
+    )
 
 
-def rough_size(problem: Problem, box: Box, sample: Sample) -> float:
+def _require_balance(problem: Poisson, domain: Domain, bcs: list[Any]) -> None:
+    """Refuse a source that the given flux does not carry away, to within quadrature's error."""
+    plan = fitted_to(
+        domain, domain.plan(4096, 0), lambda x: to_numpy(problem.f(to_tensor(x)))[:, 0]
+    )
+    totals, size = [], 0.0
+    for rule in (plan, plan.independent(), plan.unseen(4 * plan.size)):
+        sample = Sample.of(domain, rule, bcs)
+        parts = [(sample.interior, problem.f(to_tensor(sample.interior.x)))]
+        parts += [(t.rule, t.values) for t in sample.targets if t.on_boundary]
+        terms = domain.volume * np.concatenate([r.weights * to_numpy(v)[:, 0] for r, v in parts])
+        totals, size = [*totals, terms.sum()], np.abs(terms).sum()
+    if abs(totals[-1]) > 10 * np.ptp(totals) + 1e-9 * size:
+        raise ValueError(
+            "This problem has no solution. With only Neumann and periodic conditions, the "
+            "integrals of the source and of the outward derivative must sum to 0, but they give "
+            f"{totals[-1]:.3g}."
+        )
+
+
+def rough_size(problem: Problem, domain: Domain, sample: Sample) -> float:
     """Return a rough size of the solution, from the source and the boundary data."""
     x = to_tensor(sample.interior.x)
     source = run(lambda x, u: column(problem.pde(x, u), x, "pde"), x, zero_level(x, 1))[0]
-    inside = (to_tensor(sample.interior.weights) @ source.square()).sqrt() / box.lowest_mode
-    sizes = [inside, *(target.values.abs().max() for target in sample.targets)]
+    inside = (to_tensor(sample.interior.weights) @ source.square()).sqrt() / domain.lowest_mode
+    sizes = [
+        inside,
+        *(t.values.abs().max() / domain.lowest_mode ** (t.derivative / 2) for t in sample.targets),
+    ]
     return float(torch.stack(sizes).nan_to_num(0, 0).max()) or 1.0

@@ -8,19 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxext.domain import Box
+from dxext.domain import domain_of
+from dxext.domain.factors import factor_of
 from dxext.tensors import to_tensor
 
 
 class UnitCoordinates(torch.nn.Module):
-    """A feature transform that maps a box onto [-1, 1]^d."""
+    """A feature transform that maps a domain's bounding box onto [-1, 1]^d."""
 
     centre: Tensor
     reach: Tensor
 
     def __init__(self, geom: dde.geometry.Geometry) -> None:
         super().__init__()
-        box = Box.of(geom)
+        box = domain_of(geom)
         self.register_buffer("centre", to_tensor(box.centre))
         self.register_buffer("reach", to_tensor(box.half))
 
@@ -31,24 +32,18 @@ class UnitCoordinates(torch.nn.Module):
 class ForcedBoundary(torch.nn.Module):
     """An output transform that makes u = 0 on the whole boundary, by construction.
 
-    It multiplies the output by Π (xᵢ - aᵢ)(bᵢ - xᵢ), scaled to a root mean square of 1.
-    The factor is smooth and vanishes to first order, so the flux through the boundary stays free.
+    It multiplies the output by a factor whose root mean square is about 1. The factor is signed and
+    vanishes to first order, so the flux through the boundary stays free. It is a polynomial unless
+    a wall, continued, would pass through the domain.
     """
-
-    lower: Tensor
-    upper: Tensor
 
     def __init__(self, geom: dde.geometry.Geometry) -> None:
         super().__init__()
-        box = Box.of(geom)
-        self.register_buffer("lower", to_tensor(box.lower))
-        self.register_buffer("upper", to_tensor(box.upper))
+        self.factor = factor_of(domain_of(geom))
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        length = self.upper - self.lower
-        factors = (x - self.lower) * (self.upper - x) * (30**0.5 / length**2)
         # Tensor.prod differentiates by dividing, which is slower and loses digits near a wall.
-        for factor in factors.split(1, dim=1):
+        for factor in self.factor(x).split(1, dim=1):
             y = y * factor
         return y
 
@@ -57,8 +52,8 @@ class ForcedNodes(ForcedBoundary):
     """An output transform that makes u = 0 on the boundary and on given nodes, by construction.
 
     Args:
-        geom: An interval or a box.
-        nodes: On an interval, a list of positions. On a box, one such list per axis: in 2-D,
+        geom: The domain.
+        nodes: On an interval, a list of positions. Otherwise one such list per axis: in 2-D,
             ``[[1.0], []]`` is the line x = 1.
 
     Each node multiplies the output by a tanh that changes sign there. Unlike a polynomial, that
@@ -71,7 +66,7 @@ class ForcedNodes(ForcedBoundary):
 
     def __init__(self, geom: dde.geometry.Geometry, nodes: Sequence[Any]) -> None:
         super().__init__(geom)
-        box = Box.of(geom)
+        box = domain_of(geom)
         per_axis = [np.ravel(nodes)] if box.dim == 1 else list(nodes)
         if len(per_axis) != box.dim or any(np.ndim(part) != 1 for part in per_axis):
             raise ValueError(f"nodes must hold a list of positions for each of the {box.dim} axes.")

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from experiments.cells import TECHNIQUES
 from experiments.recipe import ITERATIONS
 
 from dxext.driver import METHODS, OPTIMIZERS, require_count
@@ -49,10 +48,6 @@ def parser_for(
         default=0.0,
         help="stop at this estimated error (default: use the time)",
     )
-    add("--technique", choices=TECHNIQUES, help="run cells of the study; see docs/study.md")
-    add("--data", type=float, default=0.0, metavar="FRACTION", help="of the domain, to label")
-    add("--preset", choices=("study",), help="train by the study's own recipe")
-    add("--distribution", choices=("uniform", "pseudo"), help="of the preset's points")
     add_common(parser, name)
     return parser
 
@@ -60,16 +55,20 @@ def parser_for(
 def add_common(parser: argparse.ArgumentParser, name: str) -> None:
     add = parser.add_argument
     add("--optimizer", choices=OPTIMIZERS, default=OPTIMIZERS[0])
-    add("--iterations", type=int, default=ITERATIONS, help="of the recipe (default: %(default)s)")
     add("--seed", type=int, default=0, help="the first seed")
     add("--seeds", type=int, default=1, metavar="N", help="repeat with N seeds")
     add("--device", help="cpu or cuda (default: cuda if it is there)")
     add("--out", type=Path, default=Path("out") / name, help="for results (default: %(default)s)")
 
 
+def add_iterations(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--iterations", type=int, default=ITERATIONS, help="of the recipe (default: %(default)s)"
+    )
+
+
 def seeds(args: argparse.Namespace) -> range:
     require_count("--seeds", args.seeds)
-    require_count("--iterations", args.iterations)
     return range(args.seed, args.seed + args.seeds)
 
 

@@ -19,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> list[report.Row]:
     parser.add_argument(
         "--problem", choices=FAMILIES, default="sines", help="a and b are harder, on (-1, 1)^d"
     )
+    techniques.add_options(parser)
     args = parser.parse_args(argv)
     with options.usage_errors(parser):
         require_count("--dim", args.dim)

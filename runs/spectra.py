@@ -27,6 +27,7 @@ def parser_for(
     parser.add_argument(
         "--state", type=int, nargs="+", metavar="N", help="one state, by a quantum number per axis"
     )
+    techniques.add_options(parser)
     return parser
 
 

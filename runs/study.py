@@ -63,6 +63,7 @@ def main(argv: Sequence[str] | None = None) -> list[Row]:
     add("--seconds", type=float, help="the budget of each cell (default: by its dimension)")
     add("--tol", type=float, default=trial.Budget.tol, help="stop a cell at this accuracy")
     add("--jobs", type=int, default=2, help="cells that run at once (default: %(default)s)")
+    options.add_iterations(parser)
     options.add_common(parser, "study")
     args = parser.parse_args(argv)
     with options.usage_errors(parser):

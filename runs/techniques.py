@@ -11,8 +11,18 @@ from dxext.driver import METHODS
 from dxext.reference.report import Row, write_rows
 
 
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--technique", choices=cells.TECHNIQUES, help="run cells of the study; see docs/study.md")
+    add("--data", type=float, default=0.0, metavar="FRACTION", help="of the domain, to label")
+    add("--preset", choices=("study",), help="train by the study's own recipe")
+    add("--distribution", choices=("uniform", "pseudo"), help="of the preset's points")
+    options.add_iterations(parser)
+
+
 def asked(args: argparse.Namespace) -> bool:
-    return bool(args.technique or args.data or args.preset or getattr(args, "state", None))
+    chosen = args.technique or args.data or args.preset or args.distribution
+    return bool(chosen or getattr(args, "state", None))
 
 
 def run(

@@ -74,7 +74,7 @@ def test_float32_geometry_and_net():
         (dde.icbc.DirichletBC(SQUARE, lambda x: 0, lambda x, on: x[0] > 2), "selects no point"),
         (dde.icbc.DirichletBC(SQUARE, lambda x: 0, lambda x, on: x[0] == 0), "has no condition"),
         (everywhere(SQUARE, lambda x: x), r"bcs\[0\] returned shape"),
-        (dde.icbc.PointSetBC([[2, 0.5]], [[1.0]]), "must lie in the box"),
+        (dde.icbc.PointSetBC([[2, 0.5]], [[1.0]]), "must lie in the domain"),
         (dde.icbc.PointSetBC([[0.5, 0.5]], [[np.nan]]), "NaN"),
     ],
 )
@@ -84,10 +84,10 @@ def test_bad_conditions(bc, message):
 
 
 def test_what_is_not_supported_is_named():
-    with pytest.raises(NotImplementedError, match="not Disk"):
-        dxext.Poisson(dde.geometry.Disk([0, 0], 1), one)
-    with pytest.raises(NotImplementedError, match="is a NeumannBC"):
-        dxext.Poisson(SQUARE, one, [dde.icbc.NeumannBC(SQUARE, lambda x: 0, lambda x, on: on)])
+    with pytest.raises(NotImplementedError, match="not PointCloud"):
+        dxext.Poisson(dde.geometry.PointCloud(np.eye(2)), one)
+    with pytest.raises(NotImplementedError, match="is a OperatorBC"):
+        dxext.Poisson(SQUARE, one, [dde.icbc.OperatorBC(SQUARE, max, lambda x, on: on)])
 
 
 def test_too_many_dimensions():
@@ -113,5 +113,5 @@ def test_a_result_refuses_points_outside_its_domain():
     u = dxext.solve(dxext.Poisson(SQUARE, one), tol=0.1)
     with pytest.raises(ValueError, match=r"shape \(N, 2\)"):
         u(np.zeros((4, 3)))
-    with pytest.raises(ValueError, match="must lie in the box"):
+    with pytest.raises(ValueError, match="must lie in the domain"):
         u([[0.5, 1.5]])

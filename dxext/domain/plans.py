@@ -1,10 +1,11 @@
 """Recipes for quadrature on [-1, 1]^d that can be refined: Gauss grids and Sobol clouds."""
 
+import abc
 import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ def even(order: float) -> int:
 
 
 @functools.cache
-def _gauss(order: int) -> tuple[Array, Array]:
+def gauss(order: int) -> tuple[Array, Array]:
     return roots_legendre(order)
 
 
@@ -58,7 +59,7 @@ def _mapped(x: Array, focus: Focus | None) -> Array:
 def axis_nodes(axis: Axis, focus: Focus | None) -> tuple[Array, Array]:
     """Return the composite Gauss rule of one axis, with weights that sum to 1."""
     ends = _mapped(np.array(axis)[:, :2], focus)
-    rules = [(a, b, *_gauss(panel.order)) for (a, b), panel in zip(ends, axis, strict=True)]
+    rules = [(a, b, *gauss(panel.order)) for (a, b), panel in zip(ends, axis, strict=True)]
     nodes = np.concatenate([(a + b) / 2 + (b - a) / 2 * x for a, b, x, _ in rules])
     weights = np.concatenate([(b - a) / 4 * w for a, b, _, w in rules])
     if focus is None:
@@ -90,8 +91,43 @@ def cut(axis: Axis, focus: Focus | None, at: float) -> Axis:
     return tuple(panels)
 
 
+class Plan(abc.ABC):
+    """A recipe for a rule in unit coordinates, which can be refined."""
+
+    size: int
+
+    @abc.abstractmethod
+    def nodes(self) -> tuple[Array, Array]:
+        """Return the points, and weights that sum to 1."""
+
+    @abc.abstractmethod
+    def coarsest(self) -> Array:
+        """Return the mean distance between nodes along each axis, where they are sparsest."""
+
+    @abc.abstractmethod
+    def resized(self, size: int) -> "Plan":
+        """Return a plan of at least ``size`` points, spread as these are."""
+
+    @abc.abstractmethod
+    def independent(self) -> "Plan":
+        """Return a finer plan, whose nodes fall between these."""
+
+    def spacing(self, points: Array) -> Array:
+        """Return the distance between the nodes around ``points``, along each axis."""
+        return np.broadcast_to(self.coarsest(), points.shape)
+
+    def unseen(self, size: int) -> "Plan":
+        """Return a third plan of at least ``size`` points, finer than ``independent()``."""
+        check = self.independent()
+        return check.resized(max(size, check.size * 5 // 4))
+
+    def adapted(self, size: int, residual: Array) -> "Plan":
+        """Return a plan of at least ``size`` points, given the residual on ``independent()``."""
+        return self.resized(size)
+
+
 @dataclass(frozen=True)
-class Grid:
+class Grid(Plan):
     """A tensor product of composite Gauss rules."""
 
     axes: tuple[Axis, ...]
@@ -112,7 +148,7 @@ class Grid:
         return tuple(sum(panel.order for panel in axis) for axis in self.axes)
 
     @property
-    def size(self) -> int:
+    def size(self) -> int:  # type: ignore[override]
         return math.prod(self.shape)
 
     def nodes(self) -> tuple[Array, Array]:
@@ -148,11 +184,6 @@ class Grid:
         """Return a finer grid with the same panels, whose nodes fall between these."""
         factor = 1.5 ** (1 / len(self.axes))
         return self.with_axes(_scaled(axis, factor) for axis in self.axes)
-
-    def unseen(self, size: int) -> "Grid":
-        """Return a third grid of at least ``size`` points, finer than ``independent()``."""
-        check = self.independent()
-        return check.resized(max(size, check.size * 5 // 4))
 
     def split(self, edges: Sequence[Array]) -> "Grid":
         """Return a grid whose panels end at the given coordinates, and shrink towards them."""
@@ -216,13 +247,12 @@ def _around_spots(nodes: Array, variation: Array) -> list[float]:
 
 
 @dataclass(frozen=True)
-class Cloud:
+class Cloud(Plan):
     """Scrambled Sobol points."""
 
     dim: int
     size: int
     seed: tuple[int, ...]
-    jumps = ()
 
     def nodes(self) -> tuple[Array, Array]:
         sobol = qmc.Sobol(self.dim, rng=np.random.default_rng(self.seed))
@@ -233,29 +263,17 @@ class Cloud:
         size = max(self.size // (2 * self.dim), 16)
         return Cloud(self.dim - 1, size, (*self.seed, 2 + axis, 2 + sign))
 
-    def spacing(self, points: Array) -> Array:
-        return np.broadcast_to(self.coarsest(), points.shape)
-
     def coarsest(self) -> Array:
         return np.full(self.dim, 2 / self.size ** (1 / self.dim))
 
     def resized(self, size: int) -> "Cloud":
-        return Cloud(self.dim, max(size, self.size), self.seed)
+        return replace(self, size=max(size, self.size))
 
-    def independent(self) -> "Cloud":
-        return Cloud(self.dim, self.size * 3 // 2, (*self.seed, 1))
+    def independent(self) -> Plan:
+        return replace(self, size=self.size * 3 // 2, seed=(*self.seed, 1))
 
-    def unseen(self, size: int) -> "Cloud":
-        return Cloud(self.dim, size, (*self.seed, 2))
-
-    def split(self, edges: Sequence[Array]) -> "Cloud":
-        return self
-
-    def adapted(self, size: int, residual: Array) -> "Cloud":
-        return self.resized(size)
-
-
-Plan = Grid | Cloud
+    def unseen(self, size: int) -> Plan:
+        return replace(self, size=size, seed=(*self.seed, 2))
 
 
 def plan_for(dim: int, size: int, seed: int, *, exact: bool = False) -> Plan:

@@ -42,7 +42,7 @@ class Scatter(Cloud):
         size, seed = max(self.size // (10 * self.dim), 2), (*self.seed, 2 + axis, 2 + sign)
         return Scatter.of(self.dim - 1, size, seed, self.distribution)
 
-    def independent(self) -> Plan:  # type: ignore[override]
+    def independent(self) -> Plan:
         return plan_for(self.dim, max(self.size, 256), self.seed[0]).independent()
 
 

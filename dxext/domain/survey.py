@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dxext.domain.box import Box
+from dxext.domain.base import Domain
 from dxext.domain.plans import MAX_GRID_DIM, SPOT_ORDER, Axis, Grid, Panel, Plan, even
 from dxext.tensors import Array
 
@@ -24,13 +24,12 @@ BISECTIONS = 32
 Data = Callable[[Array], Array]
 
 
-def fitted_to(box: Box, plan: Plan, data: Data) -> Plan:
+def fitted_to(box: Domain, plan: Plan, data: Data) -> Plan:
     """Return ``plan`` with panels that end where ``data`` jumps, and that resolve its peaks."""
-    if box.dim > MAX_GRID_DIM:
+    if box.dim > MAX_GRID_DIM or not isinstance(plan, Grid):
         return plan
     scans = [Scan.along(axis, box, data) for axis in range(box.dim)]
     grid = plan.split([find_jumps(scan) for scan in scans])
-    assert isinstance(grid, Grid)
     return grid.with_axes(map(_resolving, grid.axes, scans))
 
 
@@ -44,7 +43,7 @@ class Scan:
     at: Callable[[Array, Array], Array]
 
     @classmethod
-    def along(cls, axis: int, box: Box, data: Data) -> "Scan":
+    def along(cls, axis: int, box: Domain, data: Data) -> "Scan":
         def at(lines: Array, t: Array) -> Array:
             unit = lines.copy()
             unit[:, axis] = t

@@ -1,5 +1,6 @@
 """The conditions on an eigenstate, as rows: lower states, parity, walls and measured values."""
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from dxext.eigen.hamiltonian import Hamiltonian
 from dxext.formulations.conditions import Sample
 from dxext.formulations.flux import is_forced
+from dxext.formulations.targets import Target
 from dxext.jets import Integrals, PointRows, Rows
 from dxext.tensors import to_tensor
 
@@ -31,7 +33,10 @@ class Conditions:
     def __init__(self, data: "Eigenproblem", sample: Sample, h: Hamiltonian) -> None:
         self.data, self.sample, self.h = data, sample, h
         self.lower = data.lower_states(sample)
-        self.walls_forced = all(is_forced(h.twin, t.rule) for t in sample.targets if t.on_boundary)
+        self.walls_forced = all(
+            t.is_wall and is_forced(h.twin, t.rule) for t in sample.targets if t.on_boundary
+        )
+        self.bounding = [t for t in sample.targets if t.on_boundary and not self.walls_forced]
         self.mirrors = [self._mirror(axis, sign) for axis, sign in data.parity.items()]
 
     def _mirror(self, axis: int, sign: float) -> tuple[Tensor, Tensor]:
@@ -39,12 +44,17 @@ class Conditions:
         rule = self.sample.interior
         rule = rule.select(np.random.default_rng(0).permutation(len(rule.x))[:MIRROR_POINTS])
         images = rule.x.copy()
-        images[:, axis] = 2 * self.data.box.centre[axis] - images[:, axis]
+        images[:, axis] = 2 * self.data.domain.centre[axis] - images[:, axis]
         half = to_tensor(rule.weights / rule.weights.sum()).sqrt().diag() / 2
         return to_tensor(np.vstack([rule.x, images])), torch.cat([half, -sign * half], 1)
 
     def rows(
-        self, weights: Sequence[float], scale: float, wall: float, data: float = DATA_WEIGHT
+        self,
+        weights: Sequence[float],
+        scale: float,
+        wall: float,
+        data: float = DATA_WEIGHT,
+        fluxes: bool = True,
     ) -> list[Rows]:
         """Return the rows, the square of each weighted by its loss weight times ``scale``."""
         twin = self.h.twin
@@ -57,10 +67,29 @@ class Conditions:
             parts.append(Integrals(mix * (STIFF * parity) ** 0.5, values))
         for target, weight in zip(self.sample.targets, rest, strict=True):
             weight *= wall * (not self.walls_forced) if target.on_boundary else data
+            if target.derivative:
+                weight *= fluxes / self.data.domain.lowest_mode
             if weight:
-                x, root = to_tensor(target.rule.x), (weight * target.shares).sqrt()
-                parts.append(PointRows(twin, x, target.error, root))
+                parts.append(target.rows(twin, target.errors, (weight * target.shares).sqrt()))
         return parts
+
+    def _root(self, target: Target) -> Tensor:
+        conductance = to_tensor(target.rule.normals).square() @ self.h.kinetic
+        return (conductance * to_tensor(target.rule.weights)).sqrt()
+
+    @functools.cached_property
+    def green(self) -> list[tuple[Target, Rows, Rows]]:
+        """Each condition's error and its dual. Their products make ⟨u, Hu⟩ stationary."""
+        twin = self.h.twin
+        return [
+            (t, t.rows(twin, t.errors, self._root(t)), t.rows(twin, t.duals, self._root(t)))
+            for t in self.bounding
+        ]
+
+    @functools.cached_property
+    def springs(self) -> list[tuple[Rows, Tensor]]:
+        """The values under Robin's conditions, and the factors of their squares in the energy."""
+        return [(dual, -t.slopes) for t, _, dual in self.green if t.robin is not None]
 
 
 def fitting_mix(

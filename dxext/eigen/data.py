@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dxext.domain import Box
 from dxext.domain.plans import MAX_GRID_DIM, Grid, Plan
 from dxext.driver import METHODS, require_choice, require_count
 from dxext.eigen.objective import Eigenstates
@@ -22,11 +23,18 @@ from dxext.tensors import Array, column, require_finite, to_tensor
 PARITIES = {"even": 1, "odd": -1, 1: 1, -1: -1, None: 0}
 
 
+def require_grid_dim(geom: dde.geometry.Geometry) -> None:
+    if geom.dim > MAX_GRID_DIM:
+        raise NotImplementedError(
+            f"Eigenproblems take 1 to {MAX_GRID_DIM} dimensions, not {geom.dim}."
+        )
+
+
 class Eigenproblem(Formulation):
     """k normalised states of ``problem``, one per output of the net, on one method's objective.
 
     The loss terms are the equation, normalisation, orthogonality to lower states, parity, and one
-    per condition. Without a Dirichlet condition in ``problem.bcs`` the walls come last; they are
+    per condition. If none of those is on the boundary, walls come last; they are
     penalised unless the net forces them. After training the outputs are orthonormal and in order,
     and ``energies`` holds their Rayleigh quotients.
 
@@ -56,16 +64,15 @@ class Eigenproblem(Formulation):
         self.problem, self.k, self.method, self.energy = problem, int(k), method, energy
         self.order, self.adversarial = 2 if method == "pinn" else 1, method == "wan"
         self.penalty = 100.0 if method == "drm" else self.penalty
-        if problem.geom.dim > MAX_GRID_DIM:
-            raise NotImplementedError(
-                f"Eigenproblems take 1 to {MAX_GRID_DIM} dimensions, not {problem.geom.dim}."
-            )
+        require_grid_dim(problem.geom)
         super().__init__(problem.geom, with_walls(problem.geom, problem.bcs), **options)
         self.training.require_closed()
         if any(target.on_boundary and target.values.any() for target in self.training.targets):
-            raise ValueError("An eigenstate is zero on the walls, but a DirichletBC is not.")
+            raise ValueError(
+                "An eigenstate's conditions must hold for u = 0, but one has other data."
+            )
         self.measured = [bc for bc in self.bcs if isinstance(bc, dde.icbc.PointSetBC)]
-        self.parity = _parities(parity, self.box.dim)
+        self.parity = _parities(parity, self.domain.dim)
         self._check_energy()
         self.lower: list[Callable[[Array], Array]] = []
         self.energies: Array | None = None
@@ -108,9 +115,10 @@ class Eigenproblem(Formulation):
 
     def surveyed_plan(self, net: dde.nn.NN) -> Plan:
         plan = super().surveyed_plan(net)
-        assert isinstance(plan, Grid)
+        if not isinstance(plan, Grid) or type(self.domain) is not Box:
+            return plan
         count = self.k + len(self.lower_states(self.training))
-        return focused(plan, self.box, self.problem, self.method, count)
+        return focused(plan, self.domain, self.problem, self.method, count)
 
     def check(self, net: dde.nn.NN) -> int:
         return super().check(net) + 3

@@ -59,6 +59,7 @@ class Hamiltonian:
         self.twin = twin
         self.x, self.weights = to_tensor(rule.x), to_tensor(rule.weights)
         self.kinetic, self.potential = coefficients(problem, method, self.x)
+        self.inverse_length = float(len(self.kinetic) / self.x.std(0).min())
         self.values = self.rows(lambda x, u: u)
         if self.values.offset is None or self.values.offset.any():
             raise ValueError("The output transform of an eigenstate must be linear in the output.")
@@ -99,6 +100,7 @@ class Hamiltonian:
         scale: float,
         ridge: float = 0.0,
         penalties: Sequence[Rows] = (),
+        springs: Sequence[tuple[Rows, Tensor]] = (),
     ) -> tuple[Tensor, Tensor]:
         """Return the Ritz values, ascending, and as rows their states' coefficients in a basis.
 
@@ -107,11 +109,17 @@ class Hamiltonian:
         sum of squares, so no error of quadrature can put a spurious state below the potential.
         """
         values, floor = basis(self.values), float(self.potential.min())
+        # A Robin wall that attracts binds states below the potential, by about a times its slope².
+        pull = max((float(-stiffness.min()) for _, stiffness in springs), default=0.0)
+        floor -= 4 * max(pull, 0) * float(self.kinetic.max()) * (pull + self.inverse_length)
         mass = gram(values)
         energy = lower_gram(values.mul_((self.potential - floor).sqrt()))
         del values
         for rows in (*self.slopes, *penalties):
             energy += lower_gram(basis(rows))
+        for rows, stiffness in springs:
+            on_wall = basis(rows)
+            energy += (on_wall * stiffness) @ on_wall.T
         # Shift and invert, so that the lowest states are the best conditioned. The shift must lie
         # below them, but near: under a Coulomb well the floor is arbitrarily far down.
         depth = max(below - floor, 0.0)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from dxext.eigen.conditions import DATA_WEIGHT, Conditions
-from dxext.jets import PointRows, evaluate
-from dxext.tensors import Pointwise, to_tensor
+from dxext.formulations.base import traced
+from dxext.formulations.targets import Target
+from dxext.jets import Rows, evaluate
 
 if TYPE_CHECKING:
     from dxext.eigen.objective import Eigenstates
@@ -32,28 +33,32 @@ class Losses:
         self.pull = self.barrier = self.level = 0.0
         self.guess = objective.target if self.data.variables else None
         self._rows = functools.cache(self._rows_on)
+        self._errors = functools.cache(self._errors_on)
+        self._moved = functools.cache(self._moved_onto_net)
 
-    def _rows_on(self, on: Conditions) -> list[PointRows]:
-        """Return the rows of u and of Hu for each output."""
-        rows = on.h.rows(lambda x, u: torch.cat([u, on.h.apply(x, u)], 1))
+    def _rows_on(self, on: Conditions) -> Rows:
+        """Return the rows of u and of Hu."""
+        return on.h.rows(lambda x, u: torch.cat([u, on.h.apply(x, u)], 1))
+
+    def _errors_on(self, on: Conditions, target: Target) -> Rows:
+        return target.rows(on.h.twin, target.errors, target.shares.sqrt())
+
+    def _on_states(self, rows: Rows) -> Tensor:
+        """Return one column of ``rows`` for each output."""
+        return torch.stack([part.traced_values() for part in self._moved(rows)], 1)
+
+    def _moved_onto_net(self, rows: Rows) -> list[Rows]:
         return [rows.on(self.objective.net, state) for state in range(self.data.k)]
 
-    def _run(self, x: Tensor, fn: Pointwise) -> Tensor:
-        net = self.objective.net
-        if not torch.is_grad_enabled():
-            return evaluate(net, x, fn)
-        x = x.detach().requires_grad_()
-        return fn(x, net(x))
-
     def terms(self, on: Conditions) -> list[Tensor]:
-        run = self._run
-        data, h, volume = self.data, on.h, self.data.box.volume
+        net = self.objective.net
+        run = traced(net) if torch.is_grad_enabled() else functools.partial(evaluate, net)
+        data, h, volume = self.data, on.h, self.data.domain.volume
         root, scale = (volume * h.weights[:, None]).sqrt(), self.objective.scale**data.order
         if data.method == "drm":
             values = root * run(h.x.detach(), lambda x, u: u)
         else:
-            columns = torch.stack([rows.traced_values() for rows in self._rows(on)], 1)
-            values, applied = (volume**0.5 * columns).chunk(2)
+            values, applied = (volume**0.5 * self._on_states(self._rows(on))).chunk(2)
         overlaps = values.T @ values
         factor, failed = torch.linalg.cholesky_ex(overlaps)
         if failed:
@@ -97,15 +102,19 @@ class Losses:
             weight * (on.lower @ states).square().sum(),
             weight * volume * wrong_parity,
         ]
+        green = {target: (error, dual) for target, error, dual in on.green}
         for target in on.sample.targets:
-            x = to_tensor(target.rule.x)
             if not target.on_boundary:
-                terms.append(measured * (target.shares @ run(x, target.error).square()).sum())
+                terms.append(measured * target.mean_square(run).sum())
             elif on.walls_forced:
                 terms.append(zero)
+            elif target.derivative and data.method == "drm":
+                # The condition is natural, and only Robin's has an energy.
+                traces = self._on_states(green[target][1]) @ mix
+                terms.append(-volume * (target.slopes @ traces.square()).sum())
             else:
-                misfit = (target.shares @ (run(x, lambda x, u: u) @ mix).square()).sum()
-                terms.append(wall * misfit)
+                misfit = (self._on_states(self._errors(on, target)) @ mix).square().sum()
+                terms.append(wall * misfit / data.domain.lowest_mode**target.derivative)
         return terms
 
     def _follow(self, variance: float, quotient: Tensor) -> None:

@@ -38,11 +38,15 @@ class Aligned(NamedTuple):
     kinetic: Tensor
 
 
-def aligned(h: Hamiltonian, operator: Rows, shift: float, net: dde.nn.NN) -> Aligned:
+def aligned(on: Conditions, operator: Rows, shift: float, net: dde.nn.NN) -> Aligned:
     """Mix the outputs of ``net`` into states. ``operator`` is the rows of H - ``shift``."""
+    h = on.h
     heads = h.values.on(net).layers().head()
     values, applied = (heads @ rows.on(net).basis() for rows in (h.values, operator))
-    energies, mix = diagonalised(values @ values.T, values @ applied.T)
+    matrix = values @ applied.T
+    for _, error, dual in on.green:
+        matrix += heads @ dual.on(net).basis() @ (heads @ error.on(net).basis()).T
+    energies, mix = diagonalised(values @ values.T, matrix)
     values = mix @ values
     residuals = mix @ applied - energies[:, None] * values
     kinetic = (energies - values.square() @ (h.potential - shift)).abs()
@@ -85,10 +89,9 @@ class Eigenstates(Objective):
         if len(self.layers().heads) > 1:
             raise NotImplementedError("The states must share their features, as in dde.nn.FNN.")
         self.target = None if data.energy is None else float(torch.as_tensor(data.energy).detach())
-        self.least_kinetic = float(h.kinetic @ to_tensor(np.pi / 2 / data.box.half) ** 2)
-        self.plain = self.train.walls_forced and not (
-            data.parity or len(self.train.lower) or data.measured
-        )
+        shares = data.domain.half**-2 / np.sum(data.domain.half**-2)
+        self.least_kinetic = float(h.kinetic @ to_tensor(shares)) * data.domain.lowest_mode
+        self.plain = not (data.parity or len(self.train.lower) or data.measured)
         self._find_scales()
         self.operator = self.check.h.shifted(self.shift)
         self.losses = Losses(self)
@@ -121,17 +124,22 @@ class Eigenstates(Objective):
         def basis(rows: Rows) -> Tensor:
             return rows.on(self.net).basis()
 
-        penalties = self.train.rows(self.weights, self.scale, STIFF, data=0)
+        penalties = self.train.rows(self.weights, self.scale, STIFF, data=0, fluxes=False)
         below, scale = data.scales or (self.shift, self.scale)
         energies, heads = h.rayleigh_ritz(
-            basis, below=below, scale=scale, ridge=ridge, penalties=penalties
+            basis,
+            below=below,
+            scale=scale,
+            ridge=ridge,
+            penalties=penalties,
+            springs=self.train.springs,
         )
-        heads = heads / data.box.volume**0.5
+        heads = heads / data.domain.volume**0.5
         cost = energies if self.target is None else (energies - self.target).abs()
         if data.measured:
             rows = Stack(self.train.rows(self.weights, 1.0, wall=0)[-len(data.measured) :])
             assert rows.offset is not None
-            size = (self.scale * data.box.volume) ** 0.5
+            size = (self.scale * data.domain.volume) ** 0.5
             fitted, values = size * heads @ basis(rows), -size * rows.offset
             if self.target is None:
                 # Data outweighs the energy unless the energy is the merit.
@@ -152,7 +160,9 @@ class Eigenstates(Objective):
     @functools.cached_property
     def conditions(self) -> list[Rows]:
         """The conditions on the training rule, weighted for the method."""
-        return self.train.rows(self.weights, self.scale**self.data.order, self.data.penalty)
+        data = self.data
+        weight, strong = self.scale**data.order, data.method == "pinn"
+        return self.train.rows(self.weights, weight, data.penalty, fluxes=strong)
 
     @functools.cached_property
     def energy_norm(self) -> Rows:
@@ -161,11 +171,17 @@ class Eigenstates(Objective):
     @functools.cached_property
     def parts(self) -> Parts:
         h, data = self.train.h, self.data
+        natural = [
+            rows for rows in self.train.green if rows[0].derivative and data.method != "pinn"
+        ]
+        errors, duals = [rows[1] for rows in natural], [rows[2] for rows in natural]
         return Parts(
-            operator=Stack([h.shifted(self.shift), *self.conditions]),
+            operator=Stack([h.shifted(self.shift), *self.conditions, *errors]),
             values=h.values,
-            paired=h.values if data.method == "pinn" else Stack([h.values, *self.conditions]),
-            norm=1 / data.box.volume,
+            paired=h.values
+            if data.method == "pinn"
+            else Stack([h.values, *self.conditions, *duals]),
+            norm=1 / data.domain.volume,
             energy=None if data.given_energy is None else data.given_energy - self.shift,
             # A long step turns a state that is not yet resolved into one that is, and hides it
             # from the growth of the net. Conditions, though, can put a state far from its start.
@@ -188,7 +204,7 @@ class Eigenstates(Objective):
         """Return the residual of the worst state, on the training rule."""
         parts = self.parts
         rows = parts.operator.parts[0]
-        residuals = aligned(self.train.h, rows, self.shift, self.net).residuals
+        residuals = aligned(self.train, rows, self.shift, self.net).residuals
         worst = residuals[residuals.norm(dim=1).argmax()]
         return torch.nn.functional.pad(worst, (0, parts.operator.size - len(worst)))
 
@@ -198,7 +214,7 @@ class Eigenstates(Objective):
 
     def states(self) -> Aligned:
         """Return the net's states on the validation rule."""
-        states = aligned(self.check.h, self.operator, self.shift, self.net)
+        states = aligned(self.check, self.operator, self.shift, self.net)
         return states._replace(kinetic=states.kinetic.clamp(min=self.least_kinetic))
 
     def score(self) -> Score:
@@ -206,7 +222,7 @@ class Eigenstates(Objective):
             states = self.states()
         except FloatingPointError:
             return Score(math.nan)
-        sizes, root = states.residuals.norm(dim=1), self.data.box.volume**0.5
+        sizes, root = states.residuals.norm(dim=1), self.data.domain.volume**0.5
         squares = sizes.square()
         if self.data.given_energy is not None:
             squares += (states.energies - self.data.given_energy).square()
@@ -217,7 +233,7 @@ class Eigenstates(Objective):
             )
         residual = float((squares / states.kinetic**2).mean().sqrt())
         if self.plain and self.target is None:
-            return Score(residual, float(states.energies.sum()), float(sizes.sum()))
+            return Score(residual, float(states.energies.sum()), float(squares.sqrt().sum()))
         return Score(residual)
 
     def residual_map(self) -> Array:
@@ -245,7 +261,7 @@ class Eigenstates(Objective):
         """Order, normalise and sign the states, and publish their energies."""
         states, data = self.states(), self.data
         sign = 1 if data.measured else signs(states.values / self.check.h.weights.sqrt())
-        self.layers().set_head(sign * states.heads / data.box.volume**0.5)
+        self.layers().set_head(sign * states.heads / data.domain.volume**0.5)
         data.energies = to_numpy(states.energies)
         with torch.no_grad():
             for variable in data.variables:

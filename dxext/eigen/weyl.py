@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from dxext.domain import Box, plan_for
+from dxext.domain import Box, Domain, plan_for
 from dxext.domain.plans import Focus, Grid
 from dxext.eigen.hamiltonian import coefficients
 from dxext.tensors import Array, to_numpy, to_tensor
@@ -15,7 +15,9 @@ FOCUS_WIDTH = 2.0
 """Nodes are densest within this many standard deviations of the states' centre."""
 
 
-def classical_density(box: Box, weights: Array, kinetic: Array, potential: Array, k: int) -> Array:
+def classical_density(
+    box: Domain, weights: Array, kinetic: Array, potential: Array, k: int
+) -> Array:
     """Return each node's share of the phase space that holds ``k`` states."""
     dim = box.dim
     ball = np.pi ** (dim / 2) / math.gamma(dim / 2 + 1)

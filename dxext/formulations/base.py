@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dxext.domain import Box, Plan, Scatter, fitted_to, plan_for
-from dxext.formulations.conditions import Sample, Target, as_list
+from dxext.domain import Box, Domain, Plan, Scatter, domain_of, fitted_to
+from dxext.domain.plans import Grid
+from dxext.formulations.conditions import Sample, as_list, domain_for
 from dxext.formulations.method import Method, Objective
+from dxext.formulations.targets import Run, Target
 from dxext.jets import evaluate, survey
 from dxext.tensors import Array, Pointwise, require_finite, to_numpy, to_tensor
 
@@ -23,9 +25,19 @@ MAX_DIM = 12
 """Jets hold every second derivative, and one dense layer gains little up here."""
 
 
-def require_dim(box: Box) -> None:
-    if box.dim > MAX_DIM:
-        raise ValueError(f"The box has {box.dim} dimensions, and the limit is {MAX_DIM}.")
+def require_dim(domain: Domain) -> None:
+    if domain.dim > MAX_DIM:
+        raise ValueError(f"The domain has {domain.dim} dimensions, and the limit is {MAX_DIM}.")
+
+
+def traced(net: dde.nn.NN) -> Run:
+    """Return what runs a callback on ``net`` as DeepXDE does, with its graph."""
+
+    def run(x: Tensor, fn: Pointwise) -> Tensor:
+        x = x.detach().requires_grad_()
+        return fn(x, net(x))
+
+    return run
 
 
 class Formulation(dde.data.Data, Method):
@@ -51,14 +63,15 @@ class Formulation(dde.data.Data, Method):
         solution: Callable[[Array], Array] | None = None,
         seed: int | None = None,
     ) -> None:
-        self.geom, self.box, self.bcs = geom, Box.of(geom), as_list(bcs)
-        require_dim(self.box)
+        require_dim(domain_of(geom))
+        self.geom, self.bcs = geom, as_list(bcs)
+        self.domain = domain_for(geom, self.bcs)
         self.penalty = self.penalty if penalty is None else penalty
         self.soln, self.balanced = solution, balanced
         # Following NumPy's global state lets dde.config.set_random_seed fix a run.
         self.seed = int(np.random.randint(2**31)) if seed is None else seed  # noqa: NPY002
         if num_domain is None:
-            num_domain = DEFAULT_POINTS.get(self.box.dim, MANY_POINTS)
+            num_domain = DEFAULT_POINTS.get(self.domain.dim, MANY_POINTS)
         if not (isinstance(num_domain, int | np.integer) and 0 < num_domain <= MAX_POINTS):
             raise ValueError(
                 f"The number of points must be an integer from 1 to {MAX_POINTS}, "
@@ -69,16 +82,16 @@ class Formulation(dde.data.Data, Method):
         self.use(
             self.first_plan(num_domain)
             if distribution is None
-            else Scatter.of(self.box.dim, num_domain, (self.seed,), distribution)
+            else Scatter.of(Box.of(geom).dim, num_domain, (self.seed,), distribution)
         )
 
     def first_plan(self, size: int) -> Plan:
-        return plan_for(self.box.dim, size, self.seed)
+        return self.domain.plan(size, self.seed)
 
     def use(self, plan: Plan) -> None:
         """Move to another plan. Objectives that were bound before keep their old rules."""
-        self.training = Sample.of(self.box, plan, self.bcs)
-        self.validation = Sample.of(self.box, plan.independent(), self.bcs)
+        self.training = Sample.of(self.domain, plan, self.bcs)
+        self.validation = Sample.of(self.domain, plan.independent(), self.bcs)
 
     @property
     def points(self) -> int:
@@ -87,12 +100,13 @@ class Formulation(dde.data.Data, Method):
     def fronts(self) -> list[Array]:
         """Straddle each jump of the data, from the finest width that the rule resolves upwards."""
         plan, pairs = self.training.plan, []
-        for share, (axis, at) in itertools.product((0, 1, 0.5, 0.25, 0.75), plan.jumps):
-            normal = np.eye(self.box.dim)[axis]
+        jumps = plan.jumps if isinstance(plan, Grid) else ()
+        for share, (axis, at) in itertools.product((0, 1, 0.5, 0.25, 0.75), jumps):
+            normal = np.eye(self.domain.dim)[axis]
             finest = 4 * plan.spacing(at * normal[None])[0, axis]
             width = finest ** (1 - share) * 0.2**share
             pairs.append(
-                self.box.centre + self.box.half * np.outer([at - width, at + width], normal)
+                self.domain.centre + self.domain.half * np.outer([at - width, at + width], normal)
             )
         return pairs
 
@@ -103,13 +117,14 @@ class Formulation(dde.data.Data, Method):
     @property
     def loss_scale(self) -> float:
         """The size of the equation's loss for an error of size 1 in the lowest mode."""
-        return self.box.lowest_mode**self.order
+        return self.domain.lowest_mode**self.order
 
     def strength(self, target: Target) -> float:
         """Return the weight that makes a condition's mean square comparable with the equation."""
         if not self.balanced:
             return 1.0
-        return (self.penalty if target.on_boundary else 1.0) * self.loss_scale
+        weight = self.penalty if target.on_boundary else 1.0
+        return weight * self.loss_scale / self.domain.lowest_mode**target.derivative
 
     @abc.abstractmethod
     def integrand(self, x: Tensor, u: Tensor) -> Tensor:
@@ -142,15 +157,14 @@ class Formulation(dde.data.Data, Method):
 
     def surveyed_plan(self, net: dde.nn.NN) -> Plan:
         return fitted_to(
-            self.box, self.training.plan, lambda x: survey(net, to_tensor(x), self.integrand)
+            self.domain, self.training.plan, lambda x: survey(net, to_tensor(x), self.integrand)
         )
 
-    def condition_terms(self, sample: Sample, run: Callable[[Tensor, Pointwise], Tensor]) -> Tensor:
-        terms = [
-            self.strength(t) * t.shares @ run(to_tensor(t.rule.x), t.error).square()
-            for t in sample.targets
-        ]
-        return torch.cat([to_tensor([]), *terms])
+    def condition_term(self, target: Target, run: Run) -> Tensor:
+        return self.strength(target) * target.mean_square(run)
+
+    def condition_terms(self, sample: Sample, run: Run) -> Tensor:
+        return torch.cat([to_tensor([]), *(self.condition_term(t, run) for t in sample.targets)])
 
     def report(self, model: Any, sample: Sample) -> Tensor:
         """Return the loss terms on ``sample``, without a graph."""
@@ -163,7 +177,7 @@ class Formulation(dde.data.Data, Method):
 
     def _losses(self, sample: Sample, x: Tensor, u: Tensor, model: Any) -> list[Tensor]:
         interior = self.interior_terms(self.integrand(x, u), sample)
-        return [*interior, *self.condition_terms(sample, lambda x, fn: fn(x, model.net(x)))]
+        return [*interior, *self.condition_terms(sample, traced(model.net))]
 
     # DeepXDE passes the targets, the outputs, the loss function, the inputs and the model.
     def losses_train(

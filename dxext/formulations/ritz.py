@@ -1,12 +1,16 @@
 """The Deep Ritz method: minimise an energy."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import deepxde as dde
+import torch
 from torch import Tensor
 
+from dxext.formulations.flux import Slots
 from dxext.formulations.method import Objective, Score
+from dxext.formulations.targets import Run, Target
 from dxext.formulations.variational import Audited, Variational
 from dxext.formulations.weak_rows import WeakRows
 from dxext.jets import evaluate
@@ -19,9 +23,9 @@ class DeepRitz(Variational):
     u may have several components, and the energy need be neither quadratic nor convex.
 
     Args:
-        geom: An interval or a box.
+        geom: A DeepXDE geometry.
         energy: The energy density, such as |∇u|²/2 - f u for -Δu = f.
-        bcs: ``DirichletBC`` conditions, which are penalised, and ``PointSetBC`` data. Where
+        bcs: Dirichlet, Neumann, Robin and periodic conditions, and ``PointSetBC`` data. Where
             neither they nor an output transform fix u, the natural condition holds.
         num_domain: Interior points to begin with. More are added when validation calls for them.
         penalty: The weight of Dirichlet conditions, relative to the energy of the lowest mode.
@@ -47,6 +51,29 @@ class DeepRitz(Variational):
 
     def variation(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return self.integrand(x, u + v)
+
+    def condition_term(self, target: Target, run: Run) -> Tensor:
+        """A natural condition adds the work of its flux, and any other a penalty."""
+        if not target.derivative:
+            return super().condition_term(target, run)
+        x, normals = to_tensor(target.rule.x), to_tensor(target.rule.normals)
+        outputs = run(x, lambda x, u: u).shape[1]
+        slots = Slots.of(run(x, self.flux).shape[1], self.domain.dim, outputs)
+        if slots.order == 2:
+            return super().condition_term(target, run)
+        if target.partners:
+            return x.new_zeros(1)
+
+        def work(x: Tensor, u: Tensor) -> Tensor:
+            # The flux at half of u integrates Robin's data, if that is linear in u.
+            value = target.trace(x, u, False)
+            miss = target.data(value / 2) - target.trace(x, u, True)
+            own = torch.eye(outputs, device=x.device)[target.component]
+            met = u + own * miss * ((x - x.detach()) * normals).sum(1, keepdim=True)
+            flux = slots.of_output(self.flux(x, met), target.component)[:, 1:]
+            return value * (flux * normals).sum(1, keepdim=True)
+
+        return -self.domain.volume * to_tensor(target.rule.weights) @ run(x, work)
 
     def bind(
         self, net: dde.nn.NN, weights: Sequence[float], critic: dde.nn.NN | None = None
@@ -81,4 +108,5 @@ class _Energy(Audited):
             for rule in (sample.interior for sample in self.samples)
         )
         slack = 50 * residual**2 + abs(fine - coarse) + 1e-12 * abs(fine)
-        return Score(residual, fine + self.audit.rows.penalty_energy(), slack)
+        terms = self.data.condition_terms(self.samples[1], functools.partial(evaluate, self.net))
+        return Score(residual, fine + float(terms.sum()) / self.data.domain.volume, slack)

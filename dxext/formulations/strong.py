@@ -12,7 +12,7 @@ from dxext.formulations.base import Formulation
 from dxext.formulations.conditions import Sample
 from dxext.formulations.method import Objective, Score
 from dxext.formulations.systems import LeastSquares
-from dxext.jets import PointRows, Stack
+from dxext.jets import PointRows, Rows, Stack
 from dxext.tensors import Array, column, to_numpy, to_tensor
 
 
@@ -46,24 +46,23 @@ class _Residuals(Objective):
     def __init__(self, data: StrongForm, net: dde.nn.NN, weights: Sequence[float]) -> None:
         self.data, self.net, self.weights = data, net, to_tensor(weights)
         self.training, self.validation = data.training, data.validation
-        self.interior, *conditions = self._rows(self.validation)
-        self.check = Stack([self.interior, *conditions])
+        self.check = Stack(self._rows(self.validation))
 
     @functools.cached_property
     def system(self) -> LeastSquares:
         return LeastSquares(Stack(self.rows))
 
     @functools.cached_property
-    def rows(self) -> list[PointRows]:
+    def rows(self) -> list[Rows]:
         return self._rows(self.training)
 
     def loss(self) -> Tensor:
         return torch.cat([part.traced_values() for part in self.rows]).square().sum()
 
-    def _rows(self, sample: Sample) -> list[PointRows]:
+    def _rows(self, sample: Sample) -> list[Rows]:
         data, equations = self.data, len(self.weights) - len(sample.targets)
         roots = self.weights[:equations].sqrt()
-        parts = [
+        parts: list[Rows] = [
             PointRows(
                 self.net,
                 to_tensor(sample.interior.x),
@@ -73,11 +72,11 @@ class _Residuals(Objective):
         ]
         for target, weight in zip(sample.targets, self.weights[equations:], strict=True):
             scale = (weight * data.strength(target) * target.shares).sqrt()
-            parts.append(PointRows(self.net, to_tensor(target.rule.x), target.error, scale))
+            parts.append(target.rows(self.net, target.errors, scale))
         return parts
 
     def score(self) -> Score:
         return Score(float(self.check.values().norm()))
 
     def residual_map(self) -> Array:
-        return to_numpy(self.interior.pointwise())
+        return to_numpy(self.check.blocks()[0].pointwise())

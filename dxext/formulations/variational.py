@@ -9,7 +9,7 @@ import deepxde as dde
 import numpy as np
 from torch import Tensor
 
-from dxext.domain import Plan, plan_for
+from dxext.domain import Plan
 from dxext.formulations.audit import Audit
 from dxext.formulations.base import Formulation
 from dxext.formulations.conditions import Sample
@@ -34,18 +34,18 @@ class Variational(Formulation):
         """Return an integrand whose part linear in v is the weak residual."""
 
     def first_plan(self, size: int) -> Plan:
-        return plan_for(self.box.dim, size, self.seed, exact=not self.by_parts)
+        return self.domain.plan(size, self.seed, exact=not self.by_parts)
 
     def interior_terms(self, values: Tensor, sample: Sample) -> Tensor:
-        return self.box.volume * super().interior_terms(values, sample)
+        return self.domain.volume * super().interior_terms(values, sample)
 
     @property
     def loss_scale(self) -> float:
-        return self.box.volume * super().loss_scale
+        return self.domain.volume * super().loss_scale
 
     def rows(self, net: dde.nn.NN, sample: Sample, weights: Sequence[float]) -> WeakRows:
         penalties = [
-            self.strength(target) / self.box.volume * weight / weights[0]
+            self.strength(target) / self.domain.volume * weight / weights[0]
             for target, weight in zip(sample.targets, weights[1:], strict=True)
         ]
         return WeakRows(net, self.flux, sample, penalties, by_parts=self.by_parts, seed=self.seed)

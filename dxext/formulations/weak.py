@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dxext.formulations.adversary import Adversary, required
+from dxext.formulations.base import traced
 from dxext.formulations.conditions import Sample
 from dxext.formulations.flux import Form
 from dxext.formulations.method import Objective
@@ -53,15 +54,15 @@ class WeakForm(Variational):
             else game.audit.whitened_residuals()
         )
         conditions = self.condition_terms(sample, lambda x, fn: evaluate(model.net, x, fn))
-        return torch.cat([self.box.volume * residuals.square().sum()[None], conditions])
+        return torch.cat([self.domain.volume * residuals.square().sum()[None], conditions])
 
     def _losses(self, sample: Sample, x: Tensor, u: Tensor, model: Any) -> list[Tensor]:
         if sample is not self.training:
             return list(self.report(model, sample))
         game = self._game(model)
         dual = (game.adversary.tests @ game.system.trial.traced_values()).square().sum()
-        conditions = self.condition_terms(sample, lambda x, fn: fn(x, model.net(x)))
-        return [self.box.volume * dual, *conditions]
+        conditions = self.condition_terms(sample, traced(model.net))
+        return [self.domain.volume * dual, *conditions]
 
     def _game(self, model: Any) -> "_Game":
         required(getattr(model, "critic", None))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dxext.domain import Rule
-from dxext.formulations.conditions import Sample, Target
+from dxext.formulations.conditions import Sample
 from dxext.formulations.flux import (
     Slots,
     constant_stiffness,
@@ -17,7 +17,8 @@ from dxext.formulations.flux import (
     is_forced,
 )
 from dxext.formulations.systems import Galerkin
-from dxext.jets import PointRows, Stack, affine_parts, count_outputs, evaluate
+from dxext.formulations.targets import Target
+from dxext.jets import PointRows, Rows, Stack, affine_parts, count_outputs
 from dxext.jets.activations import gradients
 from dxext.jets.taylor import linearise, zero_level
 from dxext.tensors import Pointwise, to_tensor
@@ -26,7 +27,7 @@ PLAIN_RIDGE = 1e-9
 """Unless integrated by parts, the summands stay large at the solution, and so does rounding."""
 DRIFT = 3.0
 
-Block = tuple[PointRows, ...]
+Block = tuple[Rows, ...]
 """The trial, test and metric rows on one rule."""
 
 
@@ -38,7 +39,8 @@ class WeakRows(Galerkin):
     the errors of quadrature and rounding. Otherwise only the form's own derivatives are used.
 
     A Dirichlet condition adds β(u - data)v and takes away the flux through its boundary, as in
-    Nitsche's method, so the exact solution has no residual whatever β is.
+    Nitsche's method, so the exact solution has no residual whatever β is. A condition on the normal
+    derivative is natural: its flux takes the place of the net's.
     """
 
     def __init__(
@@ -71,13 +73,11 @@ class WeakRows(Galerkin):
             2 * penalty * self._largest(sizes, target) / target.rule.weights.sum()
             for target, penalty in zip(sample.targets, penalties, strict=True)
         ]
-        for target, beta in zip(sample.targets, self.betas, strict=True):
-            blocks += self._condition(target, beta)
-        if self.stiffness is not None and not is_forced(net, sample.free_boundary):
-            rule = sample.free_boundary
-            blocks.append(self._block(rule, self._outflow(rule, 0), _value, _nothing))
+        blocks += [self._condition(*pair) for pair in zip(sample.targets, self.betas, strict=True)]
+        for output in range(outputs):
+            blocks += self._boundary_terms(output)
         trial, test, metric = (Stack(part) for part in zip(*blocks, strict=True))
-        self.interior, self.condition_metrics = blocks[0][0], metric.parts[1:]
+        self.interior, self.condition_metrics = trial.blocks()[0], metric.parts[1:]
         super().__init__(trial, test, metric, PLAIN_RIDGE if self.stiffness is None else 1e-14)
 
     def use_hessian(self) -> None:
@@ -94,17 +94,9 @@ class WeakRows(Galerkin):
         ratio = self._sizes(self.slots.matrices(self._linearised()[1])).max() / self.sizes.max()
         return not 1 / DRIFT < ratio < DRIFT
 
-    def penalty_energy(self) -> float:
-        """Return what the conditions add to an energy, per volume."""
-        total = 0.0
-        for target, beta in zip(self.sample.targets, self.betas, strict=True):
-            errors = evaluate(self.net, to_tensor(target.rule.x), target.error)
-            total += beta / 2 * float(to_tensor(target.rule.weights) @ errors.square())
-        return total
-
-    def _linearised(self) -> tuple[Tensor, list]:
-        zero = zero_level(self.x, self.outputs)
-        return linearise(lambda x, v: self.flux(x, self.net(x) + v), self.x, zero)
+    def _linearised(self, rule: Rule | None = None) -> tuple[Tensor, list]:
+        x = self.x if rule is None else to_tensor(rule.x)
+        return linearise(lambda x, v: self.flux(x, self.net(x) + v), x, zero_level(x, self.outputs))
 
     def _sizes(self, matrices: Tensor) -> Tensor:
         """Return the (N, columns) weights of the norm: for -Δ they make it |∇u|²."""
@@ -160,30 +152,61 @@ class WeakRows(Galerkin):
 
         return outflow
 
-    def _condition(self, target: Target, beta: float) -> list[Block]:
-        rule, output = target.rule, target.component
-        # Integration by parts has already taken the outflow away.
-        leaks = target.on_boundary and self.stiffness is None
+    def _conductance(self, target: Target) -> Tensor:
+        """Return the derivative of the outflow by the normal derivative, at each point."""
+        normals, matrices = to_tensor(target.rule.normals), self.stiffness
+        if matrices is None:
+            start = target.component * len(self.slots.names) + 1
+            own = slice(start, start + self.slots.dim)
+            matrices = self.slots.matrices(self._linearised(target.rule)[1])[:, own, own]
+        return ((matrices @ normals[:, :, None])[:, :, 0] * normals).sum(1)
 
-        def trial(x: Tensor, u: Tensor) -> Tensor:
-            penalty = beta * target.error(x, u)
-            return penalty - self._outflow(rule, output)(x, u) if leaks else penalty
+    def _condition(self, target: Target, beta: float) -> Block:
+        root = to_tensor(target.rule.weights).sqrt()
+        if target.derivative and self.slots.order == 1:
+            weight, tests = self._conductance(target), target.duals
+            stiff = (weight * target.slopes).abs()
+        else:
+            weight = stiff = torch.full_like(root, beta)
+            tests = target.traces
+        scaled = (target.errors, weight), (tests, 1.0), (tests, stiff.sqrt())
+        return tuple(target.rows(self.net, sides, factor * root) for sides, factor in scaled)
+
+    def _boundary_terms(self, output: int) -> list[Block]:
+        """Take away what the form sends through the boundary, wherever a condition holds.
+
+        Integration by parts has already taken it away, so there it is put back where none does.
+        """
+        sample, second = self.sample, self.slots.order == 2
+        own = [target.component == output for target in sample.targets]
+        sloped = [mine and t.derivative for mine, t in zip(own, sample.targets, strict=True)]
+        values = [mine and not slope for mine, slope in zip(own, sloped, strict=True)]
+        held, turned = sample.under(values if second else own), sample.under(sloped)
 
         def value(x: Tensor, u: Tensor) -> Tensor:
             return u[:, output : output + 1]
 
-        def twist(x: Tensor, u: Tensor) -> Tensor:
-            """Where v is held, so is its slope along the boundary."""
-            normals = to_tensor(rule.normals)
-            across = (self._moments(x, u, output) * normals[:, :, None]).sum(1)
-            return (across * normals).sum(1, keepdim=True) * normals - across
+        if self.stiffness is not None:
+            rule = sample.free_boundary
+            free = not is_forced(self.net, rule)
+            return [self._block(rule, self._outflow(rule, 0), value, _nothing)] if free else []
+        if not (held | turned).any():
+            return []
+        rule = sample.boundary.select(held | turned)
+        outflow, normals = self._outflow(rule, output), to_tensor(rule.normals)
+        fixed, clamped = (to_tensor(mask[held | turned])[:, None] for mask in (held, turned))
 
-        blocks = [self._block(rule, trial, value, lambda x, u: beta**0.5 * value(x, u))]
-        if leaks and self.slots.order == 2 and self.slots.dim > 1:
-            blocks.append(
-                self._block(rule, twist, lambda x, u: dde.grad.jacobian(u, x, i=output), _nothing)
-            )
-        return blocks
+        def torque(x: Tensor, u: Tensor) -> Tensor:
+            """Where v is held, so is its slope along the boundary."""
+            across = (self._moments(x, u, output) * normals[:, :, None]).sum(1)
+            bending = (across * normals).sum(1, keepdim=True) * normals
+            return fixed * (bending - across) - clamped * bending
+
+        def slope(x: Tensor, u: Tensor) -> Tensor:
+            return dde.grad.jacobian(u, x, i=output)
+
+        blocks = [self._block(rule, lambda x, u: -fixed * outflow(x, u), value, _nothing)]
+        return blocks + ([self._block(rule, torque, slope, _nothing)] if second else [])
 
 
 def _value(x: Tensor, u: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ class ClosedForm(Supplier):
     @torch.no_grad()
     def derivatives(self, x: Tensor, names: Iterable[Index]) -> dict[Index, Tensor]:
         groups, ridges = _by_order(names), len(self.net.bias)
-        head, bump_head = self.net.head_weight[:, :ridges], self.net.head_weight[:, ridges:]
+        head, bump_head, fixed = self.net.head_weight.tensor_split([ridges, self.net.width], 1)
         mixes = {k: self._powers(group).T[:, None] * head for k, group in groups.items()}
         out = {k: x.new_empty(len(group), len(head), len(x)) for k, group in groups.items()}
         for points, unit in self._chunks(x, ridges):
@@ -39,6 +39,11 @@ class ClosedForm(Supplier):
         for points, bumps in self._bumps(x):
             for name, values in jet.items():
                 values[:, points] += bump_head @ bumps.derivative(name)
+        if len(self.net.singular):
+            for values, units in zip(
+                jet.values(), self.net.singular.derivatives(x, jet), strict=True
+            ):
+                values += fixed @ units
         if () in jet:
             jet[()] += self.net.head_bias[:, None]
         return jet
@@ -56,7 +61,7 @@ class ClosedForm(Supplier):
     def _basis(self, x: Tensor, operator: Operator) -> Tensor:
         (groups, coefficients, count), ridges = _split(operator), len(self.net.bias)
         powers = {k: self._powers(group) for k, group in groups.items()}
-        out = x.new_empty(self.net.width + 1, count, len(x))
+        out = x.new_empty(self.net.head_weight.shape[1] + 1, count, len(x))
         out[-1] = operator.terms.get((), 0.0)
         for points, unit in self._chunks(x, ridges * count):
             table = self._table(unit, max(groups))
@@ -65,7 +70,14 @@ class ClosedForm(Supplier):
             )
         for points, bumps in self._bumps(x):
             polynomial = bumps.combination(operator.at(points).terms)
-            torch.mul(polynomial, bumps.values[:, None], out=out[ridges:-1, :, points])
+            torch.mul(
+                polynomial, bumps.values[:, None], out=out[ridges : self.net.width, :, points]
+            )
+        if len(self.net.singular):
+            units = (part[:, None] for part in self.net.singular.derivatives(x, operator.terms))
+            out[self.net.width : -1] = _sum_of_products(
+                zip(units, operator.terms.values(), strict=True)
+            )
         return out.flatten(1)
 
     @torch.no_grad()
@@ -104,7 +116,7 @@ class ClosedForm(Supplier):
         by_weight, by_shift = out.view(2, *net.bump_weight.shape, *out.shape[1:])
         for points, bumps in self._bumps(x):
             terms = operator.at(points).terms
-            values = (bumps.values * head[len(net.bias) : -1, None])[:, None]
+            values = (bumps.values * head[len(net.bias) : net.width, None])[:, None]
             for axis, weight in enumerate(net.bump_weight.T[:, :, None, None]):
                 moved = bumps.combination({(*name, axis): c for name, c in terms.items()})
                 moved *= net.unit.reach[axis]

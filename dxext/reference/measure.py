@@ -9,14 +9,14 @@ import deepxde as dde
 import numpy as np
 import torch
 
-from dxext.domain import Box
+from dxext.domain import domain_of
 from dxext.tensors import Array
 
 FRESH_POINTS = 20_000
 
 
 def fresh_points(geom: dde.geometry.Geometry, count: int = FRESH_POINTS) -> Array:
-    return Box.of(geom).random_points(count, np.random.default_rng(20_240_229))
+    return domain_of(geom).random_points(count, np.random.default_rng(20_240_229))
 
 
 def relative_l2(values: Array, exact: Array) -> float:

@@ -61,7 +61,7 @@ class Growing(Stepping):
 
     def parameters(self) -> int:
         """Count one head only: the others are solved with it."""
-        return super().parameters() - self.net.head_weight[1:].numel()
+        return super().parameters() - self.net.head_weight[1:].numel() - len(self.net.singular)
 
     def tidy(self) -> None:
         keep = UnitSource(self.data.training.plan, (), self.rng).resolves(self.net.units, 0.02)
@@ -115,7 +115,11 @@ class Growing(Stepping):
         to_step = POINTS_PER_PARAMETER * min(parameters, self.most_stepped)
         points = guard.points
         self.optimizer.forget()
-        guard.refine(math.ceil(max(self.points_per_unit * factor * net.width, to_step)))
+        guard.refine(
+            math.ceil(
+                max(self.points_per_unit * (factor * net.width + len(net.singular) / 2), to_step)
+            )
+        )
         objective, before = guard.objective, guard.best
         # The rule may have grown faster than the net, and that is paid for in width.
         by_time = (self._affordable(seconds_left) * points / guard.points) ** 0.5

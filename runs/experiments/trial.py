@@ -12,7 +12,7 @@ from dxext.problems import poisson
 import dxext
 from dxext import plots
 from dxext.domain import Box
-from dxext.driver import Settings, fit
+from dxext.driver import Settings, fit, require_count
 from dxext.eigen.states import model_for
 from dxext.reference.measure import Snapshots, fresh_points, relative_l2, warm_up
 from dxext.reference.report import Row
@@ -42,6 +42,9 @@ class Budget:
     points: int | None = None
     device: str | None = None
     progress: bool = False
+
+    def __post_init__(self) -> None:
+        require_count("--iterations", self.iterations)
 
 
 def run(cell: Cell, budget: Budget) -> Row:

@@ -1,0 +1,92 @@
+"""Fixed units that carry a solution's singularities at corners and in holes of the plane."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
+
+CHUNK = 2**17
+MOST_KEPT = 5e6
+"""The largest table of one derivative that is kept for as long as its points are."""
+
+
+class Power(NamedTuple):
+    """The unit Re(phase ζ^p conj(ζ)^q logˡ ζ), with ζ = w / (1 + bend w) and w = turn (z - origin).
+
+    Its branch cut is the negative axis of w, which ends at w = -1/bend. It is harmonic if q = 0.
+    """
+
+    origin: complex
+    turn: complex
+    bend: float
+    p: float
+    q: int
+    logs: int
+    phase: complex
+
+
+class Singular(torch.nn.Module):
+    table: Tensor
+
+    def __init__(self, powers: Iterable[Power]) -> None:
+        super().__init__()
+        rows = np.array(list(powers), dtype=complex).reshape(-1, len(Power._fields))
+        self.register_buffer("table", torch.as_tensor(rows, device=torch.get_default_device()))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the (N, units) values, with their graph."""
+        return self._derivatives(x, [()])[0].T if len(self) else x[:, :0]
+
+    def derivatives(self, x: Tensor, names: Iterable[tuple[int, ...]]) -> list[Tensor]:
+        """Return each named derivative, up to the second, as (units, N)."""
+        names = list(names)
+        owner, kept = _KEPT.get(x, (None, {}))
+        kept = kept if owner is self.table else {}
+        if missing := [name for name in names if name not in kept]:
+            parts = [self._derivatives(c, missing) for c in x.split(max(CHUNK // len(self), 64))]
+            kept |= {
+                n: torch.cat(p, 1) for n, p in zip(missing, zip(*parts, strict=True), strict=True)
+            }
+        if len(self) * len(x) <= MOST_KEPT:
+            _KEPT[x] = self.table, kept
+        return [kept[name] for name in names]
+
+    def _derivatives(self, x: Tensor, names: list[tuple[int, ...]]) -> list[Tensor]:
+        origin, turn, bend, p, q, logs, phase = self.table.T[:, :, None]
+        order = max(map(len, names))
+        if order > 2:
+            raise NotImplementedError("Corner units have only two derivatives in closed form.")
+        # The corner itself may be asked for.
+        w = turn * (torch.complex(x[:, 0], x[:, 1]) - origin) + 1e-100
+        log = (w / (1 + bend * w)).log()
+        power, factor = phase * (p * log).exp(), torch.where(logs.real > 0, log, 1)
+        g, h = [power * factor], [(q * log).exp()]
+        if order:
+            # These are the first two derivatives of log ζ by z.
+            slope = turn / (w * (1 + bend * w))
+            bent = -slope.square() * (1 + 2 * bend * w)
+            by_log = power * (p * factor + logs)
+            g += [by_log * slope, p * (by_log + power * logs) * slope.square() + by_log * bent]
+            h += [q * h[0] * slope, q * h[0] * (q * slope.square() + bent)]
+        return [
+            sum(
+                c * g[len(name) - k] * h[k].conj() for k, c in enumerate(_wirtinger(name)) if c
+            ).real  # type: ignore[union-attr]
+            for name in names
+        ]
+
+
+_KEPT = WeakTensorKeyDictionary()
+
+
+def _wirtinger(name: tuple[int, ...]) -> list[complex]:
+    """Expand ∂x = ∂ + ∂̄ and ∂y = i(∂ - ∂̄). Entry k belongs to k derivatives by conj(z)."""
+    factors = [np.polynomial.Polynomial([1j, -1j] if axis else [1, 1]) for axis in name]
+    return [complex(c) for c in math.prod(factors, start=np.polynomial.Polynomial([1])).coef]
