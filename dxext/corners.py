@@ -22,7 +22,8 @@ from dxext.tensors import Array, to_numpy, to_tensor
 HIGHEST_POWERS = (9.0, 7.0, 5.5, 4.0, 3.0, 2.0, 1.5, 1.0)
 MOST_UNITS = 500
 """The highest power is the first that keeps the units below this number."""
-MULTIPOLES = 12
+IN_HOLE, IN_GAP = 12, 4
+"""The highest multipoles. A smooth net cannot take unrelated values across a narrow gap."""
 
 
 class _Sector(NamedTuple):
@@ -67,7 +68,8 @@ def singular_units(
             plain = straight and dde.icbc.RobinBC not in kinds and (driven or not np.ptp(inside))
             dirichlet = kinds[0] is dde.icbc.DirichletBC, kinds[1] is dde.icbc.DirichletBC
             sectors.append(_Sector(corner, dirichlet, plain and clearance == np.inf, clearance))
-    holes = [unit for hole in outline.holes() for unit in _multipoles(*hole, driven)]
+    holes = [unit for hole in outline.holes() for unit in _multipoles(*hole, IN_HOLE, driven)]
+    holes += [unit for gap in outline.gaps() for unit in _multipoles(*gap, IN_GAP, driven)]
     for highest in HIGHEST_POWERS:
         units = [unit for s in sectors for unit in _powers(s, float(size), highest, driven)]
         if len(units) <= MOST_UNITS:
@@ -111,8 +113,8 @@ def _powers(sector: _Sector, size: float, highest: float, driven: bool) -> Itera
         yield from (Power(*frame, p, q, logs, phase) for phase in phases)
 
 
-def _multipoles(centre: complex, depth: float, driven: bool) -> Iterator[Power]:
-    """Yield what a solution may have in a hole: a charge, a dipole, and so on."""
+def _multipoles(centre: complex, depth: float, orders: int, driven: bool) -> Iterator[Power]:
+    """Yield what a solution may have outside the shape: a charge, a dipole, and so on."""
     yield Power(centre, 1 / depth, 0, 0, 0, 1, 1)
-    for n, q in np.ndindex(MULTIPOLES, 1 if driven else 2):
+    for n, q in np.ndindex(orders, 1 if driven else 2):
         yield from (Power(centre, 1 / depth, 0, q - n - 1, q, 0, phase) for phase in (1, 1j))

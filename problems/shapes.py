@@ -70,7 +70,8 @@ LEVELS = {
         29.521481114145, 31.912635957138, 41.474509890215,
     ],
 }  # fmt: skip
-"""Of -Δ. The L-shape's are from R. S. Jones and from public tables that agree to 14 digits."""
+"""Of -Δ. The L-shape's are from R. S. Jones and from public tables that agree to 14 digits. The
+isospectral drum's are Driscoll's (SIAM Review 39, 1997), as quoted in libMesh's examples."""
 
 
 def drum(name: str) -> Schrodinger:

@@ -117,6 +117,29 @@ class Outline:
                 central = hole.centroid.distance(deepest) < 0.05 * depth
                 yield complex(*(hole.centroid if central else deepest).coords[0]), depth
 
+    def gaps(self) -> Iterator[tuple[complex, float]]:
+        """Yield spaced centres and radii of outside disks that touch the shape on opposite sides."""
+        s = (np.arange(8) + 0.5) / 8
+        step = sum(piece.length for piece in self.pieces) / 64
+        parts = [
+            part
+            for piece in self.pieces
+            for part in piece.cut(np.linspace(0, 1, int(piece.length / step) + 2)[1:-1])
+        ]
+        z = np.hstack([part.point(s) for part in parts])
+        outward = -1j * np.exp(1j * np.angle(np.hstack([part.velocity(s) for part in parts])))
+        chords = z - z[:, None]
+        ahead = (chords * outward[:, None].conj()).real
+        radii = np.where(ahead > NEAR * step, np.abs(chords) ** 2 / (2 * ahead + 1e-300), np.inf)
+        facing = (outward * outward[radii.argmin(1)].conj()).real < -0.4
+        radii, taken = radii.min(1), list(self.holes())
+        for i in np.argsort(-radii):
+            if facing[i] and step / 8 < radii[i] < 8 * step:
+                centre = complex(z[i] + radii[i] * outward[i])
+                if all(abs(centre - other) > 0.9 * reach for other, reach in taken):
+                    taken.append((centre, float(radii[i])))
+                    yield taken[-1]
+
     def clearance(self, corner: Corner) -> float:
         """Return how far one can go straight out from a corner before meeting the shape again."""
         size = np.ptp(np.vstack(self.polylines), axis=0).max()

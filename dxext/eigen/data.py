@@ -49,6 +49,8 @@ class Eigenproblem(Formulation):
         num_domain, penalty, balanced, distribution, solution, seed: As for ``DeepRitz``.
     """
 
+    penalty = 100.0
+
     def __init__(
         self,
         problem: Any,
@@ -63,7 +65,6 @@ class Eigenproblem(Formulation):
         require_choice("method", method, METHODS)
         self.problem, self.k, self.method, self.energy = problem, int(k), method, energy
         self.order, self.adversarial = 2 if method == "pinn" else 1, method == "wan"
-        self.penalty = 100.0 if method == "drm" else self.penalty
         require_grid_dim(problem.geom)
         super().__init__(problem.geom, with_walls(problem.geom, problem.bcs), **options)
         self.training.require_closed()

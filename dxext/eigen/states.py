@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dxext.domain import Box, domain_of
 from dxext.driver import Settings, fit, require_count
 from dxext.eigen import bloch
 from dxext.eigen.data import Eigenproblem, require_grid_dim
@@ -110,7 +111,8 @@ def model_for(
     """
     geom = problem.geom
     net = settings.net(geom, outputs=k, singular=singular)
-    points = settings.points or max(POINTS.get(geom.dim, 0), 8 * k, 4 * len(singular))
+    least = min(POINTS.get(geom.dim, 0), np.inf if isinstance(domain_of(geom), Box) else 3000)
+    points = settings.points or max(int(least), 8 * k, 4 * len(singular))
     aids |= {"num_domain": points, "seed": settings.seed}
     data = Eigenproblem(problem, k, method=settings.method, **aids)
     net.apply_output_transform(Amplitude(data.domain.volume**-0.5, walls))

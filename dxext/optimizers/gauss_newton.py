@@ -55,7 +55,7 @@ class GaussNewton(torch.optim.Optimizer):
         """Return how many of the trunk's directions a step may use. It needs about one per row."""
         wanted = min(max(rows.size, FEWEST_DIRECTIONS), MOST_DIRECTIONS)
         layers = rows.layers()
-        heads = layers.head().numel()
+        heads = layers.width + 1
         self.require_room(rows.size, heads + min(len(layers.trunk()), 100))
         return int(min(wanted, (self.entries / rows.size - heads) / 1.25))
 

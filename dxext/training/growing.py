@@ -61,7 +61,12 @@ class Growing(Stepping):
 
     def parameters(self) -> int:
         """Count one head only: the others are solved with it."""
-        return super().parameters() - self.net.head_weight[1:].numel() - len(self.net.singular)
+        return super().parameters() - self.net.head_weight[1:].numel()
+
+    @property
+    def columns(self) -> int:
+        """The units that a solve pays for, the singular ones included."""
+        return self.net.head_weight.shape[1]
 
     def tidy(self) -> None:
         keep = UnitSource(self.data.training.plan, (), self.rng).resolves(self.net.units, 0.02)
@@ -71,6 +76,8 @@ class Growing(Stepping):
 
     def _steps_pay(self) -> bool:
         if self.stuck or self.refusals >= 2 or self.parameters() > self.most_stepped:
+            return False
+        if self.parameters() * self.guard.objective.system.metric.size > self.optimizer.entries:
             return False
         if not self.linear:
             return self.recent_gain(8) > 0.05
@@ -86,7 +93,7 @@ class Growing(Stepping):
 
     def _factor(self, seconds_left: float) -> float | None:
         """Return how much to widen by, or end the schedule if there is no room or no time."""
-        width = self.net.width
+        width = self.columns
         # A solve costs the cube of the width, since the points keep pace with it.
         by_time = self._affordable(seconds_left) ** (1 / 3)
         by_room = min(
@@ -115,16 +122,12 @@ class Growing(Stepping):
         to_step = POINTS_PER_PARAMETER * min(parameters, self.most_stepped)
         points = guard.points
         self.optimizer.forget()
-        guard.refine(
-            math.ceil(
-                max(self.points_per_unit * (factor * net.width + len(net.singular) / 2), to_step)
-            )
-        )
+        guard.refine(math.ceil(max(self.points_per_unit * factor * self.columns, to_step)))
         objective, before = guard.objective, guard.best
         # The rule may have grown faster than the net, and that is paid for in width.
         by_time = (self._affordable(seconds_left) * points / guard.points) ** 0.5
-        width = min(min(factor, by_time) * net.width, MAX_BASIS_ENTRIES / guard.points)
-        count = max(round(width) - net.width, 8)
+        width = min(min(factor, by_time) * self.columns, MAX_BASIS_ENTRIES / guard.points)
+        count = max(round(width) - self.columns, 8)
         at = objective.system.fit(self.optimizer.ridge)
         plan = self.data.training.plan
         source = UnitSource(plan, net.activations, self.rng, objective.residual_map())
@@ -139,9 +142,9 @@ class Growing(Stepping):
     def _add_points(self) -> None:
         guard, start = self.guard, time.perf_counter()
         self.optimizer.forget()
-        guard.refine(int(min(2 * guard.points, 0.9 * MAX_BASIS_ENTRIES / self.net.width)))
+        guard.refine(int(min(2 * guard.points, 0.9 * MAX_BASIS_ENTRIES / self.columns)))
         before = guard.best
-        self.points_per_unit = max(self.points_per_unit, guard.points / self.net.width / 1.5)
+        self.points_per_unit = max(self.points_per_unit, guard.points / self.columns / 1.5)
         self.overfitted, self.stuck = False, not self.settle() < before
         self.widening_seconds = time.perf_counter() - start
 
@@ -152,14 +155,14 @@ class Growing(Stepping):
             self.points_per_unit *= 1.3
             self.stuck = True
             # Near rounding a worse score is noise. Far above it, the net has outgrown its rule.
-            room = 1.4 * guard.points * self.net.width < MAX_BASIS_ENTRIES
+            room = 1.4 * guard.points * self.columns < MAX_BASIS_ENTRIES
             self.overfitted = room and guard.progress > 1e-8 and not score < 3 * before
             if self.overfitted:
                 return
         self.widening_gain = gain(before, guard.best)
         # Until a net can see the solution's scale, or outgrows its trained units, it gains little.
         floor = guard.objective.rounding
-        telling = guard.progress < (1e-2 if self.net.width > NARROW else 10 * floor)
+        telling = guard.progress < (1e-2 if self.columns > NARROW else 10 * floor)
         idle = telling and self.widening_gain < 0.2
         self.idle_widenings = self.idle_widenings + 1 if idle else 0
         if self.idle_widenings >= (1 if guard.progress < floor else 2):
