@@ -8,8 +8,12 @@ from dxext.eigen import Eigenproblem, Orthogonality, eigenstates
 from dxext.equations import Poisson, Schrodinger
 from dxext.formulations import DeepRitz, WeakForm
 from dxext.formulations.conditions import BlochBC
+from dxext.inputs.formula import Formula
+from dxext.inputs.spreadsheet import read_table
 from dxext.model import AdversarialModel, Model
 from dxext.solve import solve
+from dxext.storage import load
+from dxext.sweeps import sweep
 from dxext.transforms import ForcedBoundary, ForcedNodes
 
 __all__ = [
@@ -20,11 +24,15 @@ __all__ = [
     "Eigenproblem",
     "ForcedBoundary",
     "ForcedNodes",
+    "Formula",
     "Model",
     "Orthogonality",
     "Poisson",
     "Schrodinger",
     "WeakForm",
     "eigenstates",
+    "load",
+    "read_table",
     "solve",
+    "sweep",
 ]

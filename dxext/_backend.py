@@ -8,7 +8,9 @@ import sys
 if "deepxde" not in sys.modules:
     os.environ.setdefault("DDE_BACKEND", "pytorch")
 
-import deepxde as dde
+# Its banner advises other backends, which this package cannot use.
+with contextlib.redirect_stderr(io.StringIO()):
+    import deepxde as dde
 
 if dde.backend.backend_name != "pytorch":
     raise ImportError(

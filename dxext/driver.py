@@ -76,6 +76,10 @@ class Settings:
         for name in ("width", "depth", "points"):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
+        try:
+            torch.device(self.device or "cpu")
+        except RuntimeError:
+            raise ValueError(f"Unknown device {self.device!r}. Use 'cpu' or 'cuda'.") from None
         if (
             self.device
             and torch.device(self.device).type == "cuda"
@@ -140,13 +144,19 @@ class Settings:
 
 
 def fit(
-    model: Model, settings: Settings, estimate: Callable[[], float], weight: float, depth: int = 1
+    model: Model,
+    settings: Settings,
+    estimate: Callable[[], float],
+    weight: float,
+    depth: int = 1,
+    floor: Callable[[], float] = float,
 ) -> tuple[float, str]:
     """Train in the budget, each loss term times ``weight``. Return the estimate and the status.
 
-    A warning is laid to the call that is ``depth`` above the caller.
+    A warning is laid to the call that is ``depth`` above the caller. ``floor`` gives the part
+    of the last estimate that is due to the data, and that no training can lower.
     """
-    watch = _Tolerance(settings.tol, estimate)
+    watch = _Tolerance(settings.tol, estimate, floor)
     callbacks = [watch, *settings.callbacks, *([_Progress(settings)] if settings.progress else [])]
     stages = settings.optimizer.split("+")
     for i, optimizer in enumerate(stages):
@@ -166,7 +176,9 @@ def fit(
         # A result is worth little without its estimate. A second Ctrl-C gives up on both.
         error, status = estimate(), "interrupted"
     # The guard holds matrices as large as any, and a result may be kept for long.
-    model.guard = None
+    model.guard = model.paused = None
+    if status == "stopped" and watch.met is not None and error > settings.tol:
+        status = "table"
     if error <= settings.tol and status != "interrupted":
         status = "converged"
     elif settings.tol > 0 or status == "interrupted":
@@ -182,9 +194,11 @@ def fit(
 class _Tolerance(dde.callbacks.Callback):
     """Stops once the estimate is within ``tol``. The score says when one is worth its cost."""
 
-    def __init__(self, tol: float, estimate: Callable[[], float]) -> None:
+    def __init__(
+        self, tol: float, estimate: Callable[[], float], floor: Callable[[], float]
+    ) -> None:
         super().__init__()
-        self.tol, self.estimate = tol, estimate
+        self.tol, self.estimate, self.floor = tol, estimate, floor
         self.per_score: float | None = None
         self.met: float | None = None
 
@@ -195,11 +209,13 @@ class _Tolerance(dde.callbacks.Callback):
             self.per_score = 20 * 0.1**guard.data.order / (guard.first or 1.0)
         # Beside the solve of a wide net an estimate is cheap, and a rough solution can be far
         # better than its score says.
-        due = self.per_score * guard.best <= self.tol or getattr(guard.net, "width", 0) > NARROW
+        goal = max(self.tol, self.floor())
+        due = self.per_score * guard.best <= goal or getattr(guard.net, "width", 0) > NARROW
         if self.tol > 0 and guard.at_best and due:
             error = self.estimate()
-            self.per_score = 1.2 * error / (guard.best or 1.0)
-            if error <= self.tol:
+            own = error - self.floor()
+            self.per_score = 1.2 * own / (guard.best or 1.0)
+            if error <= self.tol or (self.floor() > self.tol and own <= self.floor()):
                 self.met, self.model.stop_training = error, True
 
 

@@ -6,13 +6,15 @@ from typing import Any, Protocol, runtime_checkable
 
 import deepxde as dde
 import numpy as np
+import torch
 from torch import Tensor
 
 from dxext.domain import domain_of
 from dxext.formulations.conditions import as_list
-from dxext.tensors import column, require_finite
+from dxext.inputs.table import Table
+from dxext.tensors import column, require_finite, to_numpy
 
-Field = Callable[[Tensor], Tensor]
+Field = Callable[[Any], Any]
 
 
 @runtime_checkable
@@ -54,10 +56,17 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 def sample_field(field: Field, x: Tensor, name: str) -> Tensor:
-    """Return a user's function at ``x`` as a finite (N, 1) tensor."""
-    # The function may itself differentiate by x, as a manufactured source does.
-    values = column(field(x.detach().clone().requires_grad_()), x, name).detach()
-    return require_finite(values, x, name)
+    """Return a user's torch or NumPy function at ``x`` as a finite (N, 1) tensor."""
+    try:
+        # The function may itself differentiate by x, as a manufactured source does.
+        values = field(x.detach().clone().requires_grad_())
+    except (RuntimeError, TypeError, AttributeError) as error:
+        try:
+            values = field(to_numpy(x).copy())
+        except (RuntimeError, TypeError, AttributeError) as other:
+            raise (other if "numpy()" in str(error) else error) from None
+    values = torch.as_tensor(values.copy()) if isinstance(values, np.ndarray) else values
+    return require_finite(column(values, x, name).detach(), x, name)
 
 
 class Poisson:
@@ -65,7 +74,7 @@ class Poisson:
 
     Args:
         geom: A DeepXDE geometry.
-        source: Maps a torch (N, d) tensor to (N, 1) or (N,).
+        source: Maps (N, d) points, in torch or in NumPy, to (N, 1) or (N,).
         bcs: Dirichlet, Neumann, Robin and periodic conditions that cover the boundary, and
             ``PointSetBC`` measurements. With no condition on the boundary, u = 0 there.
     """
@@ -97,7 +106,7 @@ class Schrodinger:
 
     Args:
         geom: A DeepXDE geometry.
-        potential: Maps a torch (N, d) tensor to (N, 1) or (N,). None is the infinite well.
+        potential: Maps torch or NumPy points (N, d) to (N, 1) or (N,). None is the infinite well.
         mass: The particle's mass.
         bcs: Homogeneous conditions as for ``Poisson``, or ``BlochBC``; by default ψ = 0 on the
             walls. ``PointSetBC`` values of one normalised state are for ``Eigenproblem``.
@@ -113,6 +122,8 @@ class Schrodinger:
         domain_of(geom)
         if not (potential is None or callable(potential)):
             raise TypeError(f"potential must be a function of x, not {type(potential).__name__}.")
+        if isinstance(potential, Table):
+            potential.require_covering(domain_of(geom))
         if not (isinstance(mass, int | float | np.number) and 0 < mass < math.inf):
             raise ValueError(f"mass must be a positive, finite number, not {mass!r}.")
         self.geom, self.potential, self.mass, self.bcs = geom, potential, mass, as_list(bcs)

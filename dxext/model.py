@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Sequence
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import deepxde as dde
@@ -18,12 +17,14 @@ from dxext.nets import Shallow
 from dxext.optimizers.gauss_newton import MEMORY, GaussNewton
 from dxext.scripts import StockForm
 from dxext.tensors import Array, on_device, to_numpy, to_tensor
-from dxext.training import checkpoint
+from dxext.training import checkpoint, pause
 from dxext.training.guard import Guard
 from dxext.training.loop import Loop
+from dxext.training.pause import Pause
+from dxext.training.schedules import Schedule
 from dxext.transforms import transform_parameters
 
-PREDICT_CHUNK = 2**16
+PREDICT_CHUNK = 2**14
 REASONS = {
     "iterations": "all the iterations were taken",
     "time": "the next step would not have fitted in the time",
@@ -56,6 +57,9 @@ class Model(dde.Model):
         self.guard: Guard | None = None
         self.status: str | None = None
         self.grow = False
+        self.history: list[list[float]] = []
+        self.running: tuple[Guard, Schedule] | None = None
+        self.paused: Pause | None = None
         self.loss_factors: list[float] | None = None
 
     @property
@@ -113,7 +117,7 @@ class Model(dde.Model):
             optimizer = GaussNewton(memory)
         # DeepXDE accepts "L-BFGS-B" on this backend, and then trains nothing.
         optimizer = "L-BFGS" if optimizer == "L-BFGS-B" else optimizer
-        self.grow = grow
+        self.grow, self.paused = grow, None
         super().compile(
             optimizer,
             lr,
@@ -183,20 +187,21 @@ class Model(dde.Model):
             return to_numpy(torch.cat([evaluate(self.net, c, lambda x, u: u) for c in chunks]))
 
     def save(self, save_path: Any, protocol: str = "backend", verbose: int = 0) -> str:
-        """As ``dde.Model.save``. The file also holds the external variables."""
+        """As ``dde.Model.save``. The file holds all that ``train`` needs to go on."""
         if protocol == "pickle":
             return super().save(save_path, protocol=protocol, verbose=verbose)
         if protocol != "backend":
             raise ValueError(f"protocol must be 'backend' or 'pickle', not {protocol!r}.")
         path = f"{save_path}-{self.train_state.iteration}.pt"
-        checkpoint.save(self, Path(path))
+        checkpoint.save(self, path)
         if verbose:
             print(f"Saved step {self.train_state.iteration} to {path}")
         return path
 
     def restore(self, save_path: Any, device: Any = None, verbose: int = 0) -> None:
-        """As ``dde.Model.restore``, for any optimiser, and with the external variables."""
-        checkpoint.restore(self, save_path, device)
+        """As ``dde.Model.restore``, for any optimiser. ``train`` then goes on with the run."""
+        with on_device(self.device):
+            checkpoint.restore(self, save_path, device)
         if verbose:
             print(f"Restored {save_path}")
 
@@ -204,12 +209,18 @@ class Model(dde.Model):
         """Return the weighted loss terms on the training points or the test points."""
         return self.formulation.loss_terms(self, self._weights(), training=training)
 
-    def begin(self) -> Guard:
+    def pause(self) -> Pause | None:
+        """Return the state of the present run, or of the last if it can go on."""
+        return self.paused if self.running is None else pause.take(self, *self.running)
+
+    def begin(self, paused: Pause | None = None) -> Guard:
         """Check the problem, and return the guard of a new call of ``train``."""
         if isinstance(self.opt, GaussNewton) and isinstance(self.net, Shallow):
             # Its Jacobian is not sketched.
             self.opt.require_room(self.formulation.points, self.net.num_trainable_parameters())
         self._terms = self.formulation.prepare(self)
+        if paused is not None:
+            pause.place(self, paused)
         self.guard = Guard(
             self.formulation, self.net, self.external_trainable_variables, self._bind
         )

@@ -94,7 +94,7 @@ def spectrum(
         figure, axes = panels(1, 1, size=(6.4, 4.8))
         draw_ladder(axes[0, 0], domain, states, energies, potential)
         return figure
-    columns = min(len(energies), 5)
+    columns = -(-len(energies) // -(-len(energies) // 5))
     figure, axes = panels(-(-len(energies) // columns), columns, size=(3.3, 2.7))
     # A slice through the very centre would show nothing of a state that is odd across it.
     ticks, x = central_slice(domain)
@@ -109,6 +109,21 @@ def spectrum(
     return figure
 
 
+def name_units(figure: Figure, length: str | None, energy: str | None) -> None:
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            label = axis.get_label_text()
+            if label and (unit := energy if label == "energy" else length):
+                axis.set_label_text(f"{label} ({unit})")
+        if energy and axes.get_title():
+            axes.set_title(f"{axes.get_title()} {energy}", fontsize=10)
+
+
+def ladder_points(domain: Domain) -> Array:
+    """Return the points of a curve. The potential may be singular on a wall, so none is there."""
+    return domain.lower + 2 * domain.half * (np.arange(4000)[:, None] + 0.382) / 4000
+
+
 def draw_ladder(
     axes: Axes,
     domain: Domain,
@@ -116,8 +131,7 @@ def draw_ladder(
     energies: Array,
     potential: Callable[[Array], Array],
 ) -> None:
-    # The potential may be singular on a wall, so stay just inside.
-    x = np.linspace(domain.lower, domain.upper, 4003)[1:-1]
+    x = ladder_points(domain)
     height, values = potential(x), _inside(domain, states, x)
     span = max(np.ptp(energies), (energies[0] - np.quantile(height, 0.01)) / 2, 1e-300)
     amplitude = 0.55 * span / max(len(energies) - 1, 1)

@@ -1,6 +1,6 @@
 """What the one-call functions return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
@@ -9,40 +9,64 @@ from matplotlib.figure import Figure
 
 from dxext import plots
 from dxext.domain import Domain
+from dxext.files import atomic
 from dxext.model import Model
 from dxext.tensors import Array
 
 
-def as_points_in(domain: Domain, x: Any) -> Array:
-    """Return ``x`` as (N, d) points, which must lie in the domain."""
-    x = np.asarray(x, dtype=np.float64)
-    if domain.dim == 1 and x.ndim < 2:
-        x = x.reshape(-1, 1)
-    if x.ndim != 2 or x.shape[1] != domain.dim:
-        raise ValueError(f"x must have shape (N, {domain.dim}), not {x.shape}.")
-    domain.require_inside(x, "The points")
-    return x
-
-
-@dataclass(frozen=True, repr=False)
-class Solution:
-    """The result of ``solve``. Calling it maps NumPy points (N, d) to values (N, 1).
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Result:
+    """Calling a result maps NumPy points (N, d) of its domain to values.
 
     Attributes:
         model: The trained ``dde.Model``.
-        error_estimate: The estimated relative L2 error.
         status: "converged" if the estimate is within ``tol``. Otherwise why training ended:
-            "time", "stalled", "stopped" (by a callback) or "interrupted" (by Ctrl-C).
+            "time", "stalled", "table" (the limit of a tabulated potential), "stopped" (by a
+            callback) or "interrupted" (by Ctrl-C).
         seconds: The time taken.
+        labels: Texts that are saved with it, such as its units.
     """
 
     model: Model
-    error_estimate: float
     status: str
     seconds: float
+    labels: dict[str, str] = field(default_factory=dict)
 
-    def __call__(self, x: Any) -> Array:
-        return self.model.predict(as_points_in(self.model.data.domain, x))
+    @property
+    def domain(self) -> Domain:
+        return self.model.data.domain
+
+    @property
+    def history(self) -> Array:
+        """Rows of a step, and the best validation residual by then as a fraction of its scale."""
+        return np.reshape(self.model.history, (-1, 2))
+
+    def __call__(self, x: Any) -> np.ndarray:
+        return self.model.predict(self._points(x))
+
+    def _points(self, x: Any) -> Array:
+        x, dim = np.asarray(x, dtype=np.float64), self.domain.dim
+        if dim == 1 and x.ndim < 2:
+            x = x.reshape(-1, 1)
+        if x.ndim != 2 or x.shape[1] != dim:
+            raise ValueError(f"x must have shape (N, {dim}), not {x.shape}.")
+        self.domain.require_inside(x, "The points")
+        return x
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file, which ``dxext.load`` reopens without the script. It replaces ``path``."""
+        # The file format knows every kind of result, so it is imported after them.
+        from dxext.storage import write
+
+        with atomic(path) as file:
+            write(self, file)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Solution(Result):
+    """The result of ``solve``. ``error_estimate`` is its estimated relative L2 error."""
+
+    error_estimate: float
 
     def __repr__(self) -> str:
         return (
@@ -54,5 +78,5 @@ class Solution:
         """Draw the solution, or its central slice above two dimensions, and save it to ``path``."""
         figure, axes = plots.panels(1, 1)
         title = f"u (estimated error {self.error_estimate:.0e})"
-        plots.draw_field(axes[0, 0], self.model.data.domain, self, title)
+        plots.draw_field(axes[0, 0], self.domain, self, title)
         return plots.finish(figure, path)

@@ -59,22 +59,31 @@ class Singular(torch.nn.Module):
         return [kept[name] for name in names]
 
     def _derivatives(self, x: Tensor, names: list[tuple[int, ...]]) -> list[Tensor]:
-        origin, turn, bend, p, q, logs, phase = self.table.T[:, :, None]
         order = max(map(len, names))
         if order > 2:
             raise NotImplementedError("Corner units have only two derivatives in closed form.")
+        # Many units share one ζ, and real functions are far faster than complex ones.
+        frames, which = torch.view_as_real(self.table[:, :3]).unique(dim=0, return_inverse=True)
+        origin, turn, bend = torch.view_as_complex(frames).T[:, :, None]
+        (p, q, logs), phase = self.table.T[3:6, :, None].real, self.table.T[6, :, None]
         # The corner itself may be asked for.
         w = turn * (torch.complex(x[:, 0], x[:, 1]) - origin) + 1e-100
-        log = (w / (1 + bend * w)).log()
-        power, factor = phase * (p * log).exp(), torch.where(logs.real > 0, log, 1)
-        g, h = [power * factor], [(q * log).exp()]
-        if order:
-            # These are the first two derivatives of log ζ by z.
-            slope = turn / (w * (1 + bend * w))
-            bent = -slope.square() * (1 + 2 * bend * w)
-            by_log = power * (p * factor + logs)
-            g += [by_log * slope, p * (by_log + power * logs) * slope.square() + by_log * bent]
-            h += [q * h[0] * slope, q * h[0] * (q * slope.square() + bent)]
+        zeta = w / (1 + bend * w)
+        depth, angle = zeta.abs().log()[which], zeta.angle()[which]
+        size = ((p + q) * depth).exp() * phase.abs()
+        turned = torch.addcmul(phase.angle(), p - q, angle)
+        real, imaginary = torch.where(logs > 0, depth, 1), logs * angle
+        if not order:
+            return [size * (turned.cos() * real - turned.sin() * imaginary)]
+        power, factor = torch.polar(size, turned), torch.complex(real, imaginary)
+        # These are the first two derivatives of log ζ by z.
+        slope = turn / (w * (1 + bend * w))
+        slope, square, bent = (
+            part[which] for part in (slope, slope**2, -(slope**2) * (1 + 2 * bend * w))
+        )
+        by_log = power * (p * factor + logs)
+        g = [power * factor, by_log * slope, p * (by_log + power * logs) * square + by_log * bent]
+        h = [torch.ones_like(phase), q * slope, q * (q * square + bent)]
         return [
             sum(
                 c * g[len(name) - k] * h[k].conj() for k, c in enumerate(_wirtinger(name)) if c

@@ -86,7 +86,7 @@ def solve(
         error, status = fit(
             model, settings, lambda: estimate_error(judge, net, data.training.plan), weight
         )
-    return Solution(model, error, status, settings.elapsed)
+    return Solution(model=model, error_estimate=error, status=status, seconds=settings.elapsed)
 
 
 def _floats(sample: Sample) -> bool:

@@ -34,7 +34,9 @@ def on_device(device: torch.device | str | None) -> contextlib.AbstractContextMa
 def column(values: Any, x: Tensor | Array, name: str) -> Tensor:
     """Return what the user's function ``name`` gave at the points ``x`` as an (N, 1) tensor."""
     if not isinstance(values, Tensor):
-        raise TypeError(f"{name} must return a torch tensor, but returned {type(values).__name__}.")
+        raise TypeError(
+            f"{name} must return a torch tensor or an array, but returned {type(values).__name__}."
+        )
     if values.shape not in ((len(x),), (len(x), 1)):
         raise ValueError(
             f"{name} returned shape {tuple(values.shape)} for points of shape {tuple(x.shape)}. "

@@ -37,9 +37,9 @@ class ForcedBoundary(torch.nn.Module):
     a wall, continued, would pass through the domain.
     """
 
-    def __init__(self, geom: dde.geometry.Geometry) -> None:
+    def __init__(self, geom: dde.geometry.Geometry, factor: torch.nn.Module | None = None) -> None:
         super().__init__()
-        self.factor = factor_of(domain_of(geom))
+        self.factor = factor or factor_of(domain_of(geom))
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         # Tensor.prod differentiates by dividing, which is slower and loses digits near a wall.

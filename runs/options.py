@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import joblib
 from experiments.recipe import ITERATIONS
 
 from dxext.driver import METHODS, OPTIMIZERS, require_count
@@ -57,6 +58,8 @@ def add_common(parser: argparse.ArgumentParser, name: str) -> None:
     add("--optimizer", choices=OPTIMIZERS, default=OPTIMIZERS[0])
     add("--seed", type=int, default=0, help="the first seed")
     add("--seeds", type=int, default=1, metavar="N", help="repeat with N seeds")
+    add("--jobs", type=int, help="runs at once (default: 2 for the study, and otherwise 1)")
+    add("--scheduler", metavar="ADDRESS", help="of a Dask cluster that does the runs")
     add("--device", help="cpu or cuda (default: cuda if it is there)")
     add("--out", type=Path, default=Path("out") / name, help="for results (default: %(default)s)")
 
@@ -84,15 +87,33 @@ def over_seeds(
     args: argparse.Namespace, compare: Callable[..., tuple[list[Row], Found]]
 ) -> tuple[list[Row], Found]:
     """Return the rows of all the seeds, and what the first of them found."""
-    rows: list[Row] = []
-    found = []
-    for seed in seeds(args):
-        own, solutions = compare(seed=seed, **solver_options(args))
-        rows += [row | {"seed": seed} for row in own]
-        found.append(solutions)
-        if any(row.get("status") == "interrupted" for row in own):
-            break
-    return rows, found[0]
+    first, *others = seeds(args)
+    chosen = solver_options(args)
+    rows, found = compare(seed=first, **chosen)
+    batches = [rows]
+    if others and not any(row.get("status") == "interrupted" for row in rows):
+        with workers(args):
+            tasks = (joblib.delayed(_rows)(compare, seed=seed, **chosen) for seed in others)
+            batches += joblib.Parallel()(tasks)
+    return [row | {"seed": first + i} for i, batch in enumerate(batches) for row in batch], found
+
+
+def _rows(compare: Callable[..., tuple[list[Row], Any]], **options: Any) -> list[Row]:
+    return compare(**options)[0]
+
+
+@contextlib.contextmanager
+def workers(args: argparse.Namespace, default: int = 1) -> Iterator[None]:
+    """Send joblib's work to ``--jobs`` processes, or to the cluster of ``--scheduler``."""
+    if args.scheduler is None:
+        require_count("--jobs", default if args.jobs is None else args.jobs)
+        with joblib.parallel_config(n_jobs=args.jobs or default):
+            yield
+        return
+    from distributed import Client
+
+    with Client(args.scheduler), joblib.parallel_config(backend="dask", n_jobs=args.jobs or -1):
+        yield
 
 
 def with_seeds(columns: Columns, args: argparse.Namespace) -> Columns:

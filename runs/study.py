@@ -14,7 +14,6 @@ import options
 from experiments import cells, figures, findings, tables, trial
 from tqdm import tqdm
 
-from dxext.driver import require_count
 from dxext.reference.report import Row, write_rows
 
 
@@ -22,18 +21,18 @@ def saved_as(cell: cells.Cell, budget: trial.Budget, out: Path) -> Path:
     return out / "cells" / f"{cell.name}_{joblib.hash(dataclasses.astuple(budget))[:8]}.json"
 
 
-def run_and_save(cell: cells.Cell, budget: trial.Budget, path: Path) -> None:
-    write_rows([trial.run(cell, budget)], path)
+def named_run(cell: cells.Cell, budget: trial.Budget) -> tuple[cells.Cell, Row]:
+    return cell, trial.run(cell, budget)
 
 
-def run(entries: Sequence[cells.Entry], budget: trial.Budget, out: Path, jobs: int) -> list[Row]:
+def run(entries: Sequence[cells.Entry], budget: trial.Budget, out: Path) -> list[Row]:
     """Run the cells that ``out`` does not hold yet. Return a row for each entry."""
     paths = {entry.cell: saved_as(entry.cell, budget, out) for entry in entries}
     due = [cell for cell, path in paths.items() if not path.exists()]
-    parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)
-    done = parallel(joblib.delayed(run_and_save)(cell, budget, paths[cell]) for cell in due)
-    for _ in tqdm(done, initial=len(paths) - len(due), total=len(paths), unit="cell"):
-        pass
+    parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1)
+    done = parallel(joblib.delayed(named_run)(cell, budget) for cell in due)
+    for cell, row in tqdm(done, initial=len(paths) - len(due), total=len(paths), unit="cell"):
+        write_rows([row], paths[cell])
     return [tables.compared(e, json.loads(paths[e.cell].read_text())[0]) for e in entries]
 
 
@@ -62,12 +61,10 @@ def main(argv: Sequence[str] | None = None) -> list[Row]:
     )
     add("--seconds", type=float, help="the budget of each cell (default: by its dimension)")
     add("--tol", type=float, default=trial.Budget.tol, help="stop a cell at this accuracy")
-    add("--jobs", type=int, default=2, help="cells that run at once (default: %(default)s)")
     options.add_iterations(parser)
     options.add_common(parser, "study")
     args = parser.parse_args(argv)
     with options.usage_errors(parser):
-        require_count("--jobs", args.jobs)
         entries = [
             dataclasses.replace(entry, cell=dataclasses.replace(entry.cell, seed=seed))
             for seed in options.seeds(args)
@@ -78,7 +75,8 @@ def main(argv: Sequence[str] | None = None) -> list[Row]:
             args.seconds, args.tol, args.optimizer, args.iterations, device=args.device
         )
         try:
-            rows = run(entries, budget, args.out, args.jobs)
+            with options.workers(args, default=2):
+                rows = run(entries, budget, args.out)
         except KeyboardInterrupt:
             parser.exit(130, "\nInterrupted. The same command goes on from here.\n")
     publish(rows, args.out)

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
+import joblib
 import options
 from experiments import cells, figures, tables, trial
 
@@ -42,16 +43,21 @@ def run(
         args.seconds, args.tol, args.optimizer, args.iterations, args.points, args.device, True
     )
     published = {entry.cell: entry for entry in cells.entries() if entry.table}
+    chosen = [
+        cells.Cell(problem, args.dim, method, args.technique or "fb", nodes, seed=s, **fields)
+        for s in options.seeds(args)
+        for nodes in states
+        for method in methods
+    ]
     rows = []
     try:
-        for cell in (
-            cells.Cell(problem, args.dim, method, args.technique or "fb", nodes, seed=s, **fields)
-            for s in options.seeds(args)
-            for nodes in states
-            for method in methods
-        ):
-            entry = published.get(cell.as_published(), cells.Entry(problem, cell))
-            rows.append(tables.compared(entry, trial.run(cell, budget)))
+        with options.workers(args):
+            tasks = (joblib.delayed(trial.run)(cell, budget) for cell in chosen)
+            for cell, row in zip(
+                chosen, joblib.Parallel(return_as="generator")(tasks), strict=True
+            ):
+                entry = published.get(cell.as_published(), cells.Entry(problem, cell))
+                rows.append(tables.compared(entry, row))
     except KeyboardInterrupt:
         if not rows:
             raise

@@ -10,7 +10,7 @@ from dxext.domain.outline import Outline
 from dxext.domain.planar import Planar
 from dxext.domain.plans import Plan, plan_for
 from dxext.domain.scatter import Scatter
-from dxext.domain.shapes import Cuboid, Ellipsoid, shape_of
+from dxext.domain.shapes import Cuboid, Ellipsoid, Shape, shape_of
 from dxext.domain.solid import Ball, Sampled
 from dxext.domain.survey import fitted_to
 
@@ -23,7 +23,7 @@ def domain_of(geom: dde.geometry.Geometry) -> Domain:
     """Return the domain with the best rules that ``geom`` allows."""
     if isinstance(geom, Domain):
         return geom
-    shape = shape_of(geom)
+    shape = geom if isinstance(geom, Shape) else shape_of(geom)
     lower, upper = shape.bounds()
     if isinstance(shape, Cuboid) or (isinstance(shape, Ellipsoid) and len(lower) == 1):
         return Box(lower, upper)

@@ -53,6 +53,8 @@ class WallFactor(torch.nn.Module):
 class LevelFactor(torch.nn.Module):
     """A level function. It has no second derivatives at corners, which limits accuracy."""
 
+    size: Tensor
+
     def __init__(self, domain: Shaped) -> None:
         super().__init__()
         self.shape: Shape = domain.shape
@@ -60,9 +62,9 @@ class LevelFactor(torch.nn.Module):
         # Rvachev's functions would also vanish on the seam where two parts of a union abut.
         if pieces and all(piece.curve.straight for piece in pieces):
             self.edges = as_points(np.array([piece.point(np.array([0, 1])) for piece in pieces]).T)
-        self.size = 1.0
+        self.register_buffer("size", to_tensor(1.0))
         rule = domain.interior(domain.plan(1024, 0))
-        self.size = float(to_tensor(rule.weights) @ self(to_tensor(rule.x)).square()) ** 0.5
+        self.size = (to_tensor(rule.weights) @ self(to_tensor(rule.x))[:, 0].square()).sqrt()
 
     def forward(self, x: Tensor) -> Tensor:
         level = self.shape.level(x) if self.edges is None else edge_level(x, *to_tensor(self.edges))

@@ -118,7 +118,7 @@ class Outline:
                 yield complex(*(hole.centroid if central else deepest).coords[0]), depth
 
     def gaps(self) -> Iterator[tuple[complex, float]]:
-        """Yield spaced centres and radii of outside disks that touch the shape on opposite sides."""
+        """Yield centres and radii of spaced disks that touch the shape on opposite sides."""
         s = (np.arange(8) + 0.5) / 8
         step = sum(piece.length for piece in self.pieces) / 64
         parts = [

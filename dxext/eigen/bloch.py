@@ -15,7 +15,6 @@ from dxext.domain import Box, Domain
 from dxext.domain.cells import Cells
 from dxext.eigen.spectrum import Spectrum
 from dxext.equations import Schrodinger
-from dxext.results import as_points_in
 from dxext.tensors import Array, to_numpy, to_tensor
 
 
@@ -41,7 +40,7 @@ def doubled(problem: Any) -> Schrodinger:
     return Schrodinger(cells, potential, problem.mass, list(map(folded, problem.bcs)))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class BlochSpectrum(Spectrum):
     """A spectrum whose states are complex. ``model`` is that of the two real copies."""
 
@@ -52,7 +51,7 @@ class BlochSpectrum(Spectrum):
         return self.model.data.domain.cell
 
     def __call__(self, x: Any) -> np.ndarray:
-        return _complex(self, as_points_in(self.domain, x)) @ self.mix
+        return _complex(self, self._points(x)) @ self.mix
 
 
 def _complex(spectrum: Spectrum, x: Array) -> np.ndarray:

@@ -13,12 +13,13 @@ from torch import Tensor
 from dxext.domain import Box
 from dxext.domain.plans import MAX_GRID_DIM, Grid, Plan
 from dxext.driver import METHODS, require_choice, require_count
+from dxext.eigen.hamiltonian import coefficients
 from dxext.eigen.objective import Eigenstates
 from dxext.eigen.weyl import focused
 from dxext.formulations.base import Formulation
 from dxext.formulations.conditions import Sample, with_walls
 from dxext.formulations.method import Objective
-from dxext.tensors import Array, column, require_finite, to_tensor
+from dxext.tensors import Array, column, require_finite, to_numpy, to_tensor
 
 PARITIES = {"even": 1, "odd": -1, 1: 1, -1: -1, None: 0}
 
@@ -49,6 +50,7 @@ class Eigenproblem(Formulation):
         num_domain, penalty, balanced, distribution, solution, seed: As for ``DeepRitz``.
     """
 
+    resumed = (*Formulation.resumed, "scales", "bound_scales")
     penalty = 100.0
 
     def __init__(
@@ -79,6 +81,13 @@ class Eigenproblem(Formulation):
         self.energies: Array | None = None
         self.scales: tuple[float, float] | None = None
         """An energy just under the states and their largest kinetic energy, once they are known."""
+        self.bound_scales = self.scales
+
+    def rewind(self) -> None:
+        self.scales = self.bound_scales
+
+    def potential_at(self, x: Array) -> Array:
+        return to_numpy(coefficients(self.problem, self.method, to_tensor(x))[1])
 
     def _check_energy(self) -> None:
         energy = self.energy

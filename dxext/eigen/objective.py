@@ -66,6 +66,7 @@ class Eigenstates(Objective):
 
     relative = True
     rounding = 1e-9
+    resumed = ("target", *(f"losses.{n}" for n in ("steps", "pull", "barrier", "level", "guess")))
 
     def __init__(
         self,
@@ -115,7 +116,7 @@ class Eigenstates(Objective):
             if not self.layers().head().any():
                 self.layers().set_head(heads)
         assert data.scales is not None
-        self.shift, self.scale = data.scales
+        self.shift, self.scale = data.bound_scales = data.scales
 
     def _start(self, ridge: float) -> Tensor:
         """Return the heads of the Ritz states that the problem asks for."""

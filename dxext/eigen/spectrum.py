@@ -2,21 +2,17 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from dxext import plots
-from dxext.domain import Domain
-from dxext.eigen.hamiltonian import coefficients
-from dxext.model import Model
-from dxext.results import as_points_in
-from dxext.tensors import Array, on_device, to_numpy, to_tensor
+from dxext.results import Result
+from dxext.tensors import Array, on_device
 
 
-@dataclass(frozen=True, repr=False)
-class Spectrum:
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Spectrum(Result):
     """The result of ``eigenstates``. Calling it maps NumPy points (N, d) to the states (N, k).
 
     The states are orthonormal, and the first lobe of each, from the lower corner, is positive.
@@ -31,10 +27,9 @@ class Spectrum:
         wall_shift: About how much the artificial walls raise each energy.
         leans_on_wall: Where that matters, so that the state is unbound or needs a larger box.
         unbound: Where, besides, the energy is above the potential at the wall.
-        model, status, seconds: As for ``solve``. "converged" means that all estimates met ``tol``.
+        status: "converged" means that all the estimates met ``tol``.
     """
 
-    model: Model
     energies: Array
     error_estimate: Array
     energy_error: Array
@@ -44,15 +39,6 @@ class Spectrum:
     wall_shift: Array
     leans_on_wall: np.ndarray
     unbound: np.ndarray
-    status: str
-    seconds: float
-
-    @property
-    def domain(self) -> Domain:
-        return self.model.data.domain
-
-    def __call__(self, x: Any) -> Array:
-        return self.model.predict(as_points_in(self.domain, x))
 
     def notes(self, state: int) -> str:
         """Return in words what is to be known of one state."""
@@ -80,10 +66,7 @@ class Spectrum:
 
     def plot(self, path: str | PathLike[str] | None = None) -> Figure:
         """Draw the states over the potential, or as maps above one dimension; save to ``path``."""
-        data = self.model.data
-
-        def potential(x: Array) -> Array:
-            with on_device(self.model.device):
-                return to_numpy(coefficients(data.problem, data.method, to_tensor(x))[1])
-
-        return plots.finish(plots.spectrum(self.domain, self, self.energies, potential), path)
+        with on_device(self.model.device):
+            figure = plots.spectrum(self.domain, self, self.energies, self.model.data.potential_at)
+        plots.name_units(figure, self.labels.get("length_unit"), self.labels.get("energy_unit"))
+        return plots.finish(figure, path)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from dxext.domain import Box, domain_of
 from dxext.driver import Settings, fit, require_count
@@ -21,6 +22,7 @@ from dxext.model import Model
 from dxext.nets import Shallow
 from dxext.singular import Power
 from dxext.tensors import on_device, to_numpy, to_tensor
+from dxext.training.growing import POINTS_PER_UNIT
 from dxext.transforms import Amplitude, ForcedBoundary
 from dxext.units import UnitSource
 
@@ -37,6 +39,7 @@ def eigenstates(
     tol: float = 1e-6,
     seconds: float = 60.0,
     seed: int = 0,
+    start: Spectrum | None = None,
     **options: Any,
 ) -> Spectrum:
     """Find the ``k`` lowest states of ``problem``, with no labels and no guesses.
@@ -47,6 +50,7 @@ def eigenstates(
         method: "pinn" (strong residual), "drm" (Rayleigh quotient) or "wan" (weak residual).
         tol: Stop once every state's estimated relative L2 error is within this. 0 means as
             accurate as the time allows.
+        start: The spectrum of a similar problem, whose units the net begins with.
         seconds, seed, options: As for ``solve``, without ``boundary``.
     """
     settings = Settings(method=method, tol=tol, seconds=seconds, seed=seed, **options)
@@ -55,11 +59,11 @@ def eigenstates(
     if k > MAX_STATES:
         raise ValueError(f"k is {k}, and eigenstates finds at most {MAX_STATES} states at once.")
     if bloch.is_complex(problem):
-        return bloch.paired(_lowest(bloch.doubled(problem), 2 * k, settings))
-    return _lowest(problem, k, settings)
+        return bloch.paired(_lowest(bloch.doubled(problem), 2 * k, settings, start))
+    return _lowest(problem, k, settings, start)
 
 
-def _lowest(problem: Problem, k: int, settings: Settings) -> Spectrum:
+def _lowest(problem: Problem, k: int, settings: Settings, start: Spectrum | None) -> Spectrum:
     with on_device(settings.device):
         geom, bcs = problem.geom, with_walls(problem.geom, problem.bcs)
         require_grid_dim(geom)
@@ -68,7 +72,7 @@ def _lowest(problem: Problem, k: int, settings: Settings) -> Spectrum:
         forced, singular = settings.ansatz(problem, domain, bcs, clamped)
         walls = ForcedBoundary(geom) if forced else None
         # One state more than was asked for gives the last one's gap, and shows a level that k cuts.
-        model, verdicts = model_for(problem, int(k) + 1, settings, walls, singular=singular), []
+        model, verdicts = model_for(problem, int(k) + 1, settings, walls, start, singular), []
         data, layers = model.data, supplier_for(model.net).layers
 
         def estimate() -> float:
@@ -76,7 +80,10 @@ def _lowest(problem: Problem, k: int, settings: Settings) -> Spectrum:
             verdicts.append(judge(model.objective))
             return float(verdicts[-1].state_errors[:k].max())
 
-        status = fit(model, settings, estimate, 1 / data.loss_scale, depth=2)[1]
+        def floor() -> float:
+            return float(verdicts[-1].table_errors[:k].max()) if verdicts else 0.0
+
+        status = fit(model, settings, estimate, 1 / data.loss_scale, depth=2, floor=floor)[1]
         verdict: Verdict = verdicts[-1]
         layers(to_tensor(data.training.interior.x)).keep_heads(verdict.heads[:k])
         data.k, data.energies = k, verdict.energies[:k]
@@ -101,13 +108,13 @@ def model_for(
     k: int,
     settings: Settings,
     walls: ForcedBoundary | None,
-    below: Spectrum | None = None,
+    start: Spectrum | None = None,
     singular: Sequence[Power] = (),
     **aids: Any,
 ) -> Model:
     """Return an untrained model of ``k`` states. ``aids`` go to ``Eigenproblem``.
 
-    A growing net starts from the units and the rule of the states ``below``, if they are given.
+    A growing net begins with the units of ``start``, if that is given.
     """
     geom = problem.geom
     net = settings.net(geom, outputs=k, singular=singular)
@@ -116,15 +123,28 @@ def model_for(
     aids |= {"num_domain": points, "seed": settings.seed}
     data = Eigenproblem(problem, k, method=settings.method, **aids)
     net.apply_output_transform(Amplitude(data.domain.volume**-0.5, walls))
-    if settings.grows and below is not None:
-        data.use(below.model.data.training.plan)
-        data.surveyed = True
-        net.widen(below.model.net.units)
+    if settings.grows and start is not None and isinstance(start.model.net, Shallow):
+        _inherit(net, data, start.model.net)
     elif settings.grows:
         _seed(net, data)
     elif (width := supplier_for(net).layers(to_tensor(data.training.interior.x)).width) < k:
         raise ValueError(f"A width of {width} is too small for {k - 1} states; it must exceed k.")
     return settings.model(data, net)
+
+
+def _inherit(net: Shallow, data: Eigenproblem, other: Shallow) -> None:
+    """Give the net the units of another, and a rule that can judge them."""
+    if other.geom.dim != data.domain.dim:
+        raise ValueError(f"start is {other.geom.dim}-D, but the problem is {data.domain.dim}-D.")
+    data.check(net)
+    data.use(data.training.plan.resized(round(POINTS_PER_UNIT * other.head_weight.shape[1])))
+    source = UnitSource(data.training.plan, (), np.random.default_rng(data.seed))
+    units = other.units.select(source.resolves(other.units, 0.02))
+    if len(units.kind) < 4 * data.k:
+        _seed(net, data)
+    else:
+        net.prune(torch.zeros(net.width, dtype=torch.bool))
+    net.widen(units)
 
 
 def _seed(net: Shallow, data: Eigenproblem) -> None:

@@ -12,6 +12,7 @@ from dxext.eigen.objective import Aligned, Eigenstates, aligned, in_wells, signs
 from dxext.equations import gradient
 from dxext.estimate import POINTS, SAFETY, TEST_FUNCTIONS
 from dxext.formulations.conditions import Sample
+from dxext.inputs.table import Table
 from dxext.jets import PointRows, Rows
 from dxext.nets import ACTIVATIONS, Shallow
 from dxext.tensors import Array, to_numpy, to_tensor
@@ -34,6 +35,8 @@ class Verdict:
     energies: Array
     state_errors: Array
     energy_errors: Array
+    table_errors: Array
+    """The part of the state errors that is due to the resolution of a table."""
     levels: np.ndarray
     missed: np.ndarray
     wall_shifts: Array
@@ -109,12 +112,20 @@ def judge(objective: Eigenstates) -> Verdict:
     energy_errors = torch.where(
         missed, energy_errors + SAFETY * (energies - ranked[: len(energies)]), energy_errors
     )
+    table_errors = torch.zeros_like(energies)
+    if isinstance(table := getattr(data.problem, "potential", None), Table):
+        # To first order, and as if the whole doubt coupled each state to its nearest neighbour.
+        doubts = states.values.square() @ to_tensor(table.uncertainty(sample.interior.x))
+        nearest = torch.where(same, torch.inf, gaps.abs()).amin(1)
+        table_errors = doubts / torch.maximum(nearest, doubts).clamp(min=EPS)
+        energy_errors, state_errors = energy_errors + doubts, state_errors + table_errors
     wall_shifts, unbound = _walls(objective, heads, energies)
     leans = wall_shifts > LEANING * kinetic
     rest = (
         energies,
         state_errors,
         energy_errors,
+        table_errors,
         levels,
         missed,
         wall_shifts,

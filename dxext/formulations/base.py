@@ -1,6 +1,7 @@
 """What the three methods share: rules that can be refined, conditions, and DeepXDE's protocol."""
 
 import abc
+import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from dxext.tensors import Array, Pointwise, require_finite, to_numpy, to_tensor
 DEFAULT_POINTS = {1: 128, 2: 1024, 3: 2048}
 MANY_POINTS = 4096
 MAX_POINTS = 2**17
+PLAN_FIELDS = ("axes", "foci", "jumps", "size", "seed", "densities", "order")
 MAX_DIM = 12
 """Jets hold every second derivative, and one dense layer gains little up here."""
 
@@ -48,6 +50,7 @@ class Formulation(dde.data.Data, Method):
 
     order: int
     """The loss scales like the operator to this power, and so do the conditions' weights."""
+    resumed: tuple[str, ...] = ("seed", "plan_fields")
     penalty = 3.0
     """The weight of a Dirichlet condition, in units of ``loss_scale``."""
 
@@ -96,6 +99,23 @@ class Formulation(dde.data.Data, Method):
     @property
     def points(self) -> int:
         return self.training.plan.size
+
+    @property
+    def plan_fields(self) -> dict[str, Any]:
+        """The fields in which the plans of one domain differ."""
+        plan = vars(self.training.plan)
+        return {name: plan[name] for name in PLAN_FIELDS if name in plan}
+
+    @plan_fields.setter
+    def plan_fields(self, fields: dict[str, Any]) -> None:
+        present = self.plan_fields
+        # Objectives tell the training rule from the other by its identity, so keep an equal one.
+        same = all(
+            np.array_equal(v, present.get(k)) if k == "densities" else v == present.get(k)
+            for k, v in fields.items()
+        )
+        if fields.keys() == present.keys() and not same:
+            self.use(dataclasses.replace(self.training.plan, **fields))  # type: ignore[type-var]
 
     def fronts(self) -> list[Array]:
         """Straddle each jump of the data, from the finest width that the rule resolves upwards."""

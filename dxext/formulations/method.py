@@ -37,6 +37,8 @@ class Objective(abc.ABC):
     adversary: Adversary | None = None
     relative = False
     """Whether the score is already a fraction of the solution's size."""
+    resumed: tuple[str, ...] = ()
+    """The attributes that a paused run keeps."""
     descends = False
     """Whether a lower ``level`` is progress, even if the residual has risen."""
     rounding = 1e-13
@@ -95,6 +97,8 @@ class Method(abc.ABC):
     refinable = True
     growth = 2.0
     """The factor by which a net of fixed size gets more points."""
+    resumed: tuple[str, ...]
+    """The attributes that a paused run keeps."""
     trains_variables = False
     """Whether Gauss-Newton can train external variables."""
     variables: Sequence[Tensor] = ()
@@ -113,6 +117,9 @@ class Method(abc.ABC):
         self, net: dde.nn.NN, weights: Sequence[float], critic: dde.nn.NN | None = None
     ) -> Objective:
         """Return the objective for ``net``, with one weight per loss term."""
+
+    def rewind(self) -> None:  # noqa: B027
+        """Return to what held when the objective of a paused run was bound."""
 
     def fronts(self) -> list[Array]:
         """Return pairs of points across which the solution is known to turn sharply."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from dxext import plots
 from dxext.domain import Box
+from dxext.files import atomic
 
 Row = dict[str, Any]
 Columns = Mapping[str, tuple[str, str]]
@@ -41,11 +42,8 @@ def table(rows: Sequence[Row], columns: Columns) -> str:
 
 
 def write_rows(rows: Sequence[Row], path: Path) -> None:
-    """Write JSON. An interruption leaves the whole file or none."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(json.dumps(rows, indent=1) + "\n")
-    partial.replace(path)
+    with atomic(path) as file:
+        file.write(json.dumps(rows, indent=1).encode() + b"\n")
 
 
 def plot_histories(rows: Sequence[Row], title: str, path: Path) -> None:

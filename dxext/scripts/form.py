@@ -38,6 +38,7 @@ class StockForm(Method):
     between them is large. Other optimisers train on the script's own points.
     """
 
+    resumed = ("seed", "rng", "training", "validation", "horizon")
     trains_variables = True
     growth = 1.4
 

@@ -32,6 +32,12 @@ class Growing(Stepping):
     as a trained weight, and one solve costs less than the dozens of steps that training takes.
     """
 
+    resumed = (
+        *Stepping.resumed,
+        *("rng", "breeder.winners", "most_stepped", "points_per_unit", "overfitted"),
+        *("idle_widenings", "widening_seconds", "widening_gain"),
+    )
+
     def __init__(self, optimizer: GaussNewton, guard: Guard) -> None:
         super().__init__(optimizer, guard)
         if not isinstance(guard.data, Formulation) or not isinstance(self.net, Shallow):

@@ -19,6 +19,8 @@ Weights = tuple[dict[str, Tensor], list[Tensor]]
 class Guard:
     """Scores iterates on the validation rule, keeps the best, and refines both rules."""
 
+    resumed = ("_best", "_kept", "first", "at_best")
+
     def __init__(
         self,
         data: Method,
@@ -101,7 +103,7 @@ class Guard:
 
     def weights(self) -> Weights:
         variables = [variable.detach().clone() for variable in self.variables]
-        return copy.deepcopy(self.net.state_dict()), variables
+        return dict(copy.deepcopy(self.net.state_dict())), variables
 
     def load(self, weights: Weights) -> None:
         self.net.load_state_dict(weights[0])

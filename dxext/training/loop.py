@@ -8,6 +8,7 @@ import deepxde as dde
 import torch
 
 from dxext.scripts import StockForm
+from dxext.training import pause
 from dxext.training.growing import Growing
 from dxext.training.guard import Guard
 from dxext.training.marching import Marching
@@ -39,14 +40,18 @@ class Loop:
         torch.empty(4_000_000, device="cpu")
         # Callbacks come first, since they may add conditions.
         model.callbacks.on_train_begin()
-        guard = model.begin()
+        paused, model.paused = model.paused if pause.applies(model, model.paused) else None, None
+        guard = model.begin(paused)
         schedule = self._schedule(guard)
-        self._record()
+        if paused is None or not pause.resume(model, guard, schedule, paused):
+            self._record()
+        model.running, paused = (guard, schedule), None
         try:
             # The first turn is always taken: it solves the head, however little time there is.
             lap = -math.inf
             while (status := self._reason(schedule, lap)) is None:
                 lap = self._turn(guard, schedule)
+            paused = None if status == "stalled" else model.pause()
             schedule.finish()
         except KeyboardInterrupt:
             status = "interrupted"
@@ -55,10 +60,12 @@ class Loop:
                 f"{error} Training stopped at step {self.state.step}, on its best finite weights."
             ) from None
         finally:
+            model.running = None
             schedule.close()
             guard.restore()
             dde.grad.clear()
         guard.objective.finish()
+        model.paused = paused and pause.left_as(model, paused)
         # The weights that are kept are the best, whatever the training loss says.
         self.state.disregard_best()
         self._record()
@@ -92,6 +99,8 @@ class Loop:
         lap = time.perf_counter() - start
         state.step += steps
         state.iteration += steps
+        if not model.history or guard.progress != model.history[-1][1]:
+            model.history.append([state.step, guard.progress])
         every = self.every
         if every is None:
             every = (1 if state.step - self.first_step <= 20 else 10) if model.newton else 1000

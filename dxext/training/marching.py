@@ -19,6 +19,8 @@ class Marching(Stepping):
     spike of residual. Widening the span from its start leaves it no reason to.
     """
 
+    resumed = (*Stepping.resumed, "steps", "reached", "stride", "solved", "first_attempt")
+
     def __init__(self, optimizer: GaussNewton, guard: Guard, data: StockForm) -> None:
         super().__init__(optimizer, guard)
         self.data, self.steps = data, 0

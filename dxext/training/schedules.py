@@ -18,6 +18,8 @@ class Schedule(abc.ABC):
 
     ended: str | None = None
     """Set to "stalled" once nothing more can be gained, or "time" if not in the time left."""
+    resumed: tuple[str, ...]
+    """The attributes that a paused run keeps."""
     steps_per_look = 1
     """How many steps cost far more than a look at the problem, to see if it has changed."""
 
@@ -39,6 +41,7 @@ class FirstOrder(Schedule):
     """Any torch optimiser on the stock losses, validated periodically."""
 
     period = steps_per_look = 100
+    resumed: tuple[str, ...] = ("unvalidated", "loss_at_best")
 
     def __init__(self, model: Any, guard: Guard) -> None:
         self.model, self.guard = model, guard
@@ -129,6 +132,7 @@ class QuasiNewton(FirstOrder):
     """L-BFGS in short chunks, so that callbacks, budgets and validation all get their turn."""
 
     period, steps_per_look = LBFGS_CHUNK, 1
+    resumed = (*FirstOrder.resumed, "scale")
 
     def __init__(self, model: Any, guard: Guard) -> None:
         super().__init__(model, guard)

@@ -29,6 +29,10 @@ def gain(before: float, after: float) -> float:
 class Stepping(Schedule):
     """Validates each step, undoes the bad ones, and adds points when the two rules disagree."""
 
+    resumed: tuple[str, ...] = (
+        *("scores", "refusals", "stuck", "exhausted", "last_refined", "optimizer.ridge"),
+    )
+
     def __init__(self, optimizer: GaussNewton, guard: Guard) -> None:
         self.optimizer, self.guard, self.net = optimizer, guard, guard.net
         self.scores: list[float] = []

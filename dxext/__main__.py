@@ -1,0 +1,5 @@
+import sys
+
+from dxext.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Potentials and sources as users have them: formulas, tables and units."""
