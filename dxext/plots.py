@@ -49,7 +49,7 @@ def draw_field(axes: Axes, domain: Domain, field: Callable[[Array], Array], titl
         axes.plot(ticks[0], values)
         axes.set_xlabel("$x$")
         return
-    draw_map(axes, ticks, values, signed=np.nanmin(values) < -0.02 * np.nanmax(values))
+    draw_map(axes, ticks, values, signed=bool(np.nanmin(values) < -0.02 * np.nanmax(values)))
     _draw_outline(axes, domain)
 
 

@@ -84,12 +84,12 @@ class Singular(torch.nn.Module):
         by_log = power * (p * factor + logs)
         g = [power * factor, by_log * slope, p * (by_log + power * logs) * square + by_log * bent]
         h = [torch.ones_like(phase), q * slope, q * (q * square + bent)]
-        return [
-            sum(
-                c * g[len(name) - k] * h[k].conj() for k, c in enumerate(_wirtinger(name)) if c
-            ).real  # type: ignore[union-attr]
-            for name in names
-        ]
+        terms = (enumerate(_wirtinger(name)) for name in names)
+        parts = (
+            [c * g[len(name) - k] * h[k].conj() for k, c in own if c]
+            for name, own in zip(names, terms, strict=True)
+        )
+        return [sum(part[1:], part[0]).real for part in parts]
 
 
 _KEPT = WeakTensorKeyDictionary()

@@ -103,7 +103,7 @@ def _require_balance(problem: Poisson, domain: Domain, bcs: list[Any]) -> None:
     plan = fitted_to(
         domain, domain.plan(4096, 0), lambda x: to_numpy(problem.f(to_tensor(x)))[:, 0]
     )
-    totals, size = [], 0.0
+    totals: list[float] = []
     for rule in (plan, plan.independent(), plan.unseen(4 * plan.size)):
         sample = Sample.of(domain, rule, bcs)
         parts = [(sample.interior, problem.f(to_tensor(sample.interior.x)))]

@@ -107,7 +107,8 @@ def load(path: str | PathLike[str] | IO[bytes], *, device: str | torch.device | 
                 for name in archive.namelist()
             }
         text = arrays["header"].item()
-        version = json.loads(text)["version"] if json.loads(text)["format"] == FORMAT else None
+        header = json.loads(text)
+        version = {header["format"]: header["version"]}[FORMAT]
         if version == VERSION:
             with on_device(device):
                 return _rebuilt(json.loads(text, object_hook=lambda part: _decoded(part, arrays)))

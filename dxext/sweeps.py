@@ -231,7 +231,7 @@ def _point(
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            start = last and storage.load(io.BytesIO(last), device=options.get("device"))
+            start = storage.load(io.BytesIO(last), device=options.get("device")) if last else None
             spectrum = eigenstates(problem_at(value), k, start=start, **options)
     except Exception as error:
         return error

@@ -23,7 +23,8 @@ SWEEP_TOL = 1e-5
 def level_diagram(args: argparse.Namespace) -> list[Row]:
     start, rows = time.perf_counter(), []
     method = options.methods(args, rivals=())[0]
-    chosen = options.solver_options(args) | {"tol": args.tol or SWEEP_TOL, "seed": args.seed}
+    chosen = options.solver_options(args)
+    chosen.update(tol=args.tol or SWEEP_TOL, seed=args.seed)
     alphas = np.linspace(0, 20, args.sweep)
     found = dxext.sweep(
         problem_at, alphas, args.states, method=method, out=args.out / "points", **chosen

@@ -61,7 +61,7 @@ class Box(Domain):
         return Rule(x, weights / (2 * self.half[axis]), normals, probes)
 
     def contains(self, x: Array, margin: float = 0.0) -> np.ndarray:
-        return (np.abs(x - self.centre) <= self.half * (1 + margin)).all(1)
+        return np.all(np.abs(x - self.centre) <= self.half * (1 + margin), axis=1)
 
     def split_by(self, labels: Labels) -> Domain:
         split = self.outline and self.outline.split_by(labels)

@@ -151,7 +151,8 @@ class Outline:
     def split_by(self, labels: Labels) -> "Outline":
         """Return this outline cut where the labels change, or itself if they do only at corners."""
         samples = np.linspace(0.002, 0.998, 250)
-        loops, switches = [], list(self.switches)
+        loops: list[list[Piece]] = []
+        switches = list(self.switches)
         for loop in self.loops:
             loops.append([])
             for piece in loop:

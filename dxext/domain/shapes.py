@@ -47,7 +47,7 @@ class Curve:
 
     point: Callable[[Array], Complex]
     velocity: Callable[[Array], Complex]
-    wall: Callable[[Array], Array]
+    wall: Any
     straight: bool = False
 
     @classmethod
@@ -98,7 +98,7 @@ class Cuboid(Shape):
         return self.lower, self.upper
 
     def contains(self, x: Array, margin: float = 0.0) -> np.ndarray:
-        return ((x > self.lower - margin) & (x < self.upper + margin)).all(-1)
+        return np.all((x > self.lower - margin) & (x < self.upper + margin), axis=-1)
 
     def level(self, x: Tensor) -> Tensor:
         lower, upper = to_tensor(self.lower), to_tensor(self.upper)

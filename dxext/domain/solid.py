@@ -47,8 +47,8 @@ class Shells(Plan):
         radii = (nodes + 1) / 2
         spheres = [sphere_rule(3, 2 * round(1.6 * self.order * r + 3) ** 2, ()) for r in radii]
         shells = zip(radii, weights / weights.sum(), spheres, strict=True)
-        points, weights = zip(*((r * x, share * w) for r, share, (x, w) in shells), strict=True)
-        points, weights = np.vstack(points), np.concatenate(weights)
+        parts = [(r * x, share * w) for r, share, (x, w) in shells]
+        points, weights = map(np.concatenate, zip(*parts, strict=True))
         order = points[:, 0].argsort()
         return points[order], weights[order]
 

@@ -81,7 +81,7 @@ class Eigenproblem(Formulation):
         self.energies: Array | None = None
         self.scales: tuple[float, float] | None = None
         """An energy just under the states and their largest kinetic energy, once they are known."""
-        self.bound_scales = self.scales
+        self.bound_scales: tuple[float, float] | None = None
 
     def rewind(self) -> None:
         self.scales = self.bound_scales

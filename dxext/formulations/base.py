@@ -111,7 +111,7 @@ class Formulation(dde.data.Data, Method):
         present = self.plan_fields
         # Objectives tell the training rule from the other by its identity, so keep an equal one.
         same = all(
-            np.array_equal(v, present.get(k)) if k == "densities" else v == present.get(k)
+            np.array_equal(v, present.get(k, [])) if k == "densities" else v == present.get(k)
             for k, v in fields.items()
         )
         if fields.keys() == present.keys() and not same:

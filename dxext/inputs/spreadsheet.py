@@ -207,7 +207,7 @@ def _gridded(values: Array, numbers: np.ndarray) -> tuple[list[Array], Array]:
             f"from line {numbers[0]} on there are three columns, but the first two do not form a "
             "grid, so it is unclear which is the potential. Choose x and V with --columns."
         )
-    flat = np.ravel_multi_index(places, shape)
+    flat = np.atleast_1d(np.ravel_multi_index(places, shape))
     source = np.full(np.prod(shape), -1)
     source[flat[::-1]] = np.arange(len(flat))[::-1]
     if len(clashes := np.flatnonzero(values[source[flat], -1] != values[:, -1])):

@@ -17,7 +17,12 @@ COUNTERS = ("epochs_since_last", "epochs_since_last_save", "epochs_since_last_re
 
 def _parts(model: Any, guard: Guard, schedule: Schedule) -> dict[str, tuple[Any, tuple[str, ...]]]:
     objective = guard.objective
-    owners = {"method": guard.data, "guard": guard, "schedule": schedule, "objective": objective}
+    owners: dict[str, Any] = {
+        "method": guard.data,
+        "guard": guard,
+        "schedule": schedule,
+        "objective": objective,
+    }
     parts = {key: (owner, owner.resumed) for key, owner in owners.items()}
     if objective.adversary is not None:
         # Gauss-Newton makes new test functions for each step.
