@@ -4,6 +4,8 @@ from dxext import _backend  # noqa: F401
 
 # isort: split
 from dxext.driver import ConvergenceWarning
+from dxext.dynamics.fields import Pulse, absorbing_edge
+from dxext.dynamics.propagate import propagate
 from dxext.eigen import Eigenproblem, Orthogonality, eigenstates
 from dxext.equations import Poisson, Schrodinger
 from dxext.formulations import DeepRitz, WeakForm
@@ -28,10 +30,13 @@ __all__ = [
     "Model",
     "Orthogonality",
     "Poisson",
+    "Pulse",
     "Schrodinger",
     "WeakForm",
+    "absorbing_edge",
     "eigenstates",
     "load",
+    "propagate",
     "read_table",
     "solve",
     "sweep",

@@ -19,6 +19,7 @@ from dxext.domain.cells import Cells
 from dxext.domain.factors import BoxFactor, LevelFactor, WallFactor
 from dxext.domain.planar import Shaped
 from dxext.domain.shapes import Combined, Cuboid, Ellipsoid, Polygon, Quadric, Shape, Star
+from dxext.dynamics.evolution import Evolution
 from dxext.eigen.bloch import BlochSpectrum
 from dxext.eigen.spectrum import Spectrum
 from dxext.formulations import Formulation, Objective
@@ -31,7 +32,9 @@ from dxext.tensors import Array, on_device, to_numpy, to_tensor
 from dxext.transforms import Amplitude, ForcedBoundary
 
 FORMAT, VERSION = "dxext result", 1
-RESULTS: dict[str, Any] = {kind.__name__: kind for kind in (Solution, Spectrum, BlochSpectrum)}
+RESULTS: dict[str, Any] = {
+    kind.__name__: kind for kind in (Solution, Spectrum, BlochSpectrum, Evolution)
+}
 SHAPES: dict[str, Any] = {
     kind.__name__: kind for kind in (Cuboid, Ellipsoid, Star, Polygon, Combined)
 }
@@ -54,9 +57,7 @@ class Stored(Formulation):
         raise NotImplementedError
 
     def prepare(self, model: Any) -> int:
-        raise ValueError(
-            "A loaded result has no equation. Give its net to a Model of your problem."
-        )
+        raise ValueError("This result holds no equation. Give its net to a Model of your problem.")
 
 
 def write(result: Result, file: IO[bytes]) -> None:

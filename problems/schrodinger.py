@@ -12,6 +12,7 @@ from dxext.problems.poisson import box
 from scipy.special import eval_hermite
 from torch import Tensor
 
+from dxext.dynamics.fields import Pulse
 from dxext.equations import Schrodinger
 from dxext.reference.spectra import Known, finite_differences
 from dxext.tensors import Array
@@ -71,16 +72,15 @@ def oscillator(omegas: Sequence[float], half_width: float = 6.0) -> Case:
     return Case(problem, _separable(lambda axis, n: omegas[axis] * (n + 0.5), state, len(omegas)))
 
 
+def soft_core(x: Tensor) -> Tensor:
+    """The short-range potential of a model atom."""
+    return -24.856 * torch.exp(-(x**2 + 16).sqrt()) / (x**2 + 6.27**2).sqrt()
+
+
 def kramers_henneberger(alpha: float, half_width: float = 60.0) -> Case:
     """A model atom in a fast laser field: its potential averaged over the quiver α sin θ."""
     # The midpoint rule converges geometrically, at a rate set by the poles at x = ±4i.
-    count = 16 + math.ceil(5 * abs(alpha))
-    quiver = alpha * np.cos((np.arange(count) + 0.5) * np.pi / count)
-
-    def potential(x: Tensor) -> Tensor:
-        squares = (x + x.new_tensor(quiver)) ** 2
-        return (-24.856 * torch.exp(-(squares + 16).sqrt()) / (squares + 6.27**2).sqrt()).mean(1)
-
+    potential = Pulse(alpha, 1.0).dressed(soft_core, 16 + math.ceil(5 * abs(alpha)))
     problem = Schrodinger(dde.geometry.Interval(-half_width, half_width), potential)
     # Not the default grid, so that finite differences are never measured against themselves.
     return Case(problem, lambda k: finite_differences(problem, k, cells=700))

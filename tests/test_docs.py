@@ -19,7 +19,19 @@ def test_readme():
     assert names["spectrum"].energies[[0, 7]] == pytest.approx([0.53018104524209, 16.049298855484])
 
 
-@pytest.mark.parametrize("page", ["poisson", "eigenstates", "deepxde-style", "scripts", "shapes", "command-line", "results"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "poisson",
+        "eigenstates",
+        "deepxde-style",
+        "scripts",
+        "shapes",
+        "command-line",
+        "results",
+        "dynamics",
+    ],
+)
 def test_manual(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = examples(f"docs/{page}.md")

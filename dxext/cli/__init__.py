@@ -8,11 +8,21 @@ from collections.abc import Sequence
 
 import matplotlib
 
-from dxext.cli import commands
+from dxext.cli import commands, motion
 from dxext.cli.arguments import parse
 from dxext.cli.output import plain
 from dxext.driver import ConvergenceWarning
 
+COMMANDS = {
+    command.__name__: command
+    for command in (
+        commands.eigen,
+        commands.poisson,
+        commands.sweep,
+        commands.show,
+        motion.propagate,
+    )
+}
 CONVERGED, NOT_CONVERGED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
@@ -23,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Whatever a library prints must not end up in the JSON. The report has the status.
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            report = getattr(commands, args.command)(args)
+            report = COMMANDS[args.command](args)
     except (ValueError, NotImplementedError, OSError, FloatingPointError) as error:
         print(f"dxext {args.command}: error: {error}", file=sys.stderr)
         return NOT_CONVERGED if isinstance(error, FloatingPointError) else BAD_INPUT

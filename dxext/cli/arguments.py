@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from dxext.driver import METHODS
+from dxext.dynamics.fields import ENVELOPES
 from dxext.inputs.formula import Formula
 
-SIGNED = ("--potential", "--source", "--exact", "--box")
+SIGNED = ("--potential", "--source", "--exact", "--box", "--drive", "--psi0")
 """Their values may begin with a minus sign, which argparse would take for an option."""
 MAX_VALUES = 10_000
 
@@ -75,10 +76,24 @@ def _add_solver(parser: argparse.ArgumentParser, methods: Sequence[str]) -> None
 
 def _add_particle(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--states", type=int, default=5, help="how many (default: %(default)s)")
     add("--mass", type=number, default=1.0, help="in electron masses (default: 1)")
     add("--units", default="atomic", help="atomic (the default) or nm-eV")
     _add_solver(parser, METHODS)
+
+
+def _add_motion(parser: argparse.ArgumentParser) -> None:
+    add, driven = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("--potential", metavar="FORMULA", default="0")
+    add("--t-end", type=number, required=True, help="in ħ over the unit of energy")
+    add("--psi0", metavar="FORMULA", help="the initial state (default: an eigenstate)")
+    add("--state", type=int, default=0, help="that eigenstate, from 0")
+    add("--momentum", type=number, default=0.0, help="multiplies it by exp(i momentum x)")
+    driven("--drive", metavar="FORMULA", help="of x and t, added to the potential")
+    driven("--pulse", type=number, nargs=2, metavar=("ALPHA", "OMEGA"), help="in the moving frame")
+    add("--envelope", choices=ENVELOPES, default=ENVELOPES[0])
+    add("--cycles", type=int, default=10, help="of the envelope")
+    add("--absorber", type=number, metavar="WIDTH", help="of an absorbing edge")
+    _add_particle(parser)
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -107,6 +122,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     sweep.add_argument("--parameter", type=values, metavar="NAME=FIRST:LAST:COUNT", required=True)
     sweep.add_argument("--jobs", type=int, help="points to solve at once")
     _add_particle(sweep)
+
+    for spectral in (eigen, sweep):
+        spectral.add_argument("--states", type=int, default=5, help="how many (default: 5)")
+    _add_motion(command("propagate", help="follow a state in time"))
 
     show = command("show", help="print a saved result; --out draws it")
     show.add_argument("file", type=Path)

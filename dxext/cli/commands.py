@@ -13,7 +13,7 @@ import numpy as np
 
 import dxext
 from dxext.cli.output import Report, claim, export, files_of, report_on, write_csv, write_json
-from dxext.driver import METHODS, Settings, require_count
+from dxext.driver import METHODS, Settings
 from dxext.eigen import Spectrum
 from dxext.formulations.base import MAX_DIM
 from dxext.inputs.formula import Formula
@@ -34,7 +34,7 @@ POISSON_COLUMNS = {
 }
 
 
-def _box(args: argparse.Namespace, default: Sequence[tuple[float, float]] = ()) -> Any:
+def box_of(args: argparse.Namespace, default: Sequence[tuple[float, float]] = ()) -> Any:
     ends = args.box or list(default)
     if not ends:
         raise ValueError("Give the domain as --box=LOW:HIGH, once for each axis.")
@@ -47,17 +47,16 @@ def _box(args: argparse.Namespace, default: Sequence[tuple[float, float]] = ()) 
     return dde.geometry.Hypercube(*np.transpose(ends))
 
 
-def _options(args: argparse.Namespace) -> dict[str, Any]:
+def solver_options(args: argparse.Namespace) -> dict[str, Any]:
     names = "tol", "seconds", "seed", "device"
     options = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     Settings(**options)
     return options | {"progress": sys.stderr.isatty()}
 
 
-def _particle(args: argparse.Namespace) -> tuple[float, dict[str, str]]:
+def particle_of(args: argparse.Namespace) -> tuple[float, dict[str, str]]:
     """Return the mass, and the labels that name the units."""
     units = units_named(args.units)
-    require_count("--states", args.states)
     if not args.mass > 0:
         raise ValueError(f"--mass must be positive, not {args.mass:g}.")
     return args.mass * units.electron_mass, {
@@ -67,16 +66,16 @@ def _particle(args: argparse.Namespace) -> tuple[float, dict[str, str]]:
 
 
 def eigen(args: argparse.Namespace) -> Report:
-    mass, labels = _particle(args)
+    mass, labels = particle_of(args)
     potential: Any
     if args.table is None:
-        geom, text = _box(args), "0" if args.potential is None else args.potential
+        geom, text = box_of(args), "0" if args.potential is None else args.potential
         potential = Formula(text, geom.dim, dict(args.set))
     else:
         potential, text = dxext.read_table(args.table, args.columns), args.table.name
         units_named(args.units).require_matching(potential.headings)
-        geom = _box(args, potential.bounds)
-    problem, options = dxext.Schrodinger(geom, potential, mass), _options(args)
+        geom = box_of(args, potential.bounds)
+    problem, options = dxext.Schrodinger(geom, potential, mass), solver_options(args)
     claim(args, files_of(Spectrum).values())
     spectrum = dxext.eigenstates(problem, args.states, method=args.method, **options)
     # Unless more is asked for, a table's own resolution is the tolerance.
@@ -88,7 +87,7 @@ def eigen(args: argparse.Namespace) -> Report:
 
 
 def poisson(args: argparse.Namespace) -> Report:
-    geom, options = _box(args, [(0.0, 1.0)]), _options(args)
+    geom, options = box_of(args, [(0.0, 1.0)]), solver_options(args)
     problem = dxext.Poisson(geom, Formula(args.source, geom.dim, dict(args.set)))
     x, truth = fresh_points(geom), None
     if args.exact is not None:
@@ -134,8 +133,8 @@ def poisson(args: argparse.Namespace) -> Report:
 
 
 def sweep(args: argparse.Namespace) -> Report:
-    (mass, labels), (name, values), geom = _particle(args), args.parameter, _box(args)
-    options, constants = _options(args), dict(args.set)
+    (mass, labels), (name, values), geom = particle_of(args), args.parameter, box_of(args)
+    options, constants = solver_options(args), dict(args.set)
     text = args.potential
 
     def problem_at(value: float) -> dxext.Schrodinger:

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dxext import plots
+from dxext.dynamics.evolution import Evolution
 from dxext.eigen import Spectrum
+from dxext.reference.report import table
 from dxext.results import Result, Solution
 
 
@@ -41,13 +43,24 @@ def claim(args: argparse.Namespace, names: Iterable[str]) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Any]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header, *map(plain, rows)])
 
 
 def write_json(path: Path, report: Report) -> None:
     path.write_text(json.dumps(plain(report.data), indent=1) + "\n", encoding="utf-8")
+
+
+def _observables(result: Evolution, count: int) -> tuple[list[str], np.ndarray]:
+    t = np.linspace(0, result.t_end, count)
+    header = [
+        "t",
+        "norm",
+        "energy without drive",
+        *(f"mean {x}" for x in "xy"[: result.domain.dim]),
+    ]
+    return header, np.column_stack([t, result.norm(t), result.energy(t), result.mean_position(t)])
 
 
 def report_on(result: Result) -> Report:
@@ -58,7 +71,15 @@ def report_on(result: Result) -> Report:
         data |= {name: getattr(result, name) for name in names}
         data["notes"] = [result.notes(state) for state in range(len(result.energies))]
         lines += ["", *repr(result).splitlines()[1:], ""]
-    elif isinstance(result, Solution):
+    if isinstance(result, Evolution):
+        header, rows = _observables(result, 11)
+        names = "times", "norm", "energy"
+        data |= dict(zip(names, rows.T, strict=False)) | {"mean_position": rows[:, 3:]}
+        data["reached_wall"] = result.reached_wall
+        columns = {name: (name, ".8g") for name in header}
+        lines.append(table([dict(zip(header, row, strict=True)) for row in rows], columns))
+        lines += ["ψ reached a wall: enlarge the box, or add --absorber."] * result.reached_wall
+    if isinstance(result, Solution | Evolution):
         data["error_estimate"] = result.error_estimate
         lines.append(f"estimated relative L2 error: {result.error_estimate:.1e}")
     return Report(data, "\n".join([*lines, f"status: {result.status}, in {result.seconds:.1f} s"]))
@@ -66,6 +87,9 @@ def report_on(result: Result) -> Report:
 
 def files_of(kind: type, suffix: str = "") -> dict[str, str]:
     """Return the names of the files that ``export`` writes for a kind of result."""
+    if issubclass(kind, Evolution):
+        pictures = {"plot": "density.png", "film": "density.gif"}
+        return {"result": "result.npz", "values": "observables.csv"} | pictures
     stem = "states" if issubclass(kind, Spectrum) else f"solution{suffix}"
     levels = {"levels": "energies.csv"} if issubclass(kind, Spectrum) else {}
     return {
@@ -75,11 +99,15 @@ def files_of(kind: type, suffix: str = "") -> dict[str, str]:
     } | levels
 
 
-def export(result: Spectrum | Solution, out: Path, suffix: str = "") -> None:
+def export(result: Spectrum | Solution | Evolution, out: Path, suffix: str = "") -> None:
     """Write the result, its picture, and its values on that picture's slice of the domain."""
     names, domain = files_of(type(result), suffix), result.domain
     result.save(out / names["result"])
     result.plot(out / names["plot"])
+    if isinstance(result, Evolution):
+        result.animate(out / names["film"])
+        write_csv(out / names["values"], *_observables(result, 201))
+        return
     x = plots.central_slice(domain, 1001 if domain.dim == 1 else 101)[1]
     x = x[domain.contains(x, 1e-9)]
     length, energy = (

@@ -27,12 +27,15 @@ def domain_of(geom: dde.geometry.Geometry) -> Domain:
     lower, upper = shape.bounds()
     if isinstance(shape, Cuboid) or (isinstance(shape, Ellipsoid) and len(lower) == 1):
         return Box(lower, upper)
-    if geom not in _DOMAINS:
+    if (domain := _DOMAINS.get(geom)) is None:
         planar = Planar.of(shape, Outline.of(shape)) if len(lower) == 2 else None
         solid = (Ball if isinstance(shape, Ellipsoid) and len(lower) > 2 else Sampled)(
             shape, lower, upper
         )
         domain = planar or solid
-        assert domain.volume > 0
-        _DOMAINS[geom] = domain
-    return _DOMAINS[geom]
+        if not domain.volume > 0:
+            raise ValueError("The shape is empty.")
+        # A domain holds its shape, so an entry for that would never be let go.
+        if geom is not shape:
+            _DOMAINS[geom] = domain
+    return domain

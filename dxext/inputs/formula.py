@@ -1,6 +1,7 @@
 """Formulas, which are read as mathematics and never run as Python."""
 
 import ast
+import copy
 import functools
 import math
 import operator
@@ -46,7 +47,8 @@ class Formula:
     """
 
     def __init__(self, text: str, dim: int, parameters: Mapping[str, float] | None = None) -> None:
-        self.text, self.parameters = text, dict(parameters or {})
+        self.text = text
+        self.parameters: dict[str, Any] = dict(parameters or {})
         self.axes = dict(zip("xyz", range(dim), strict=False)) | {
             f"x{i + 1}": i for i in range(dim)
         }
@@ -63,7 +65,12 @@ class Formula:
             ) from None
         self.names = {node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name)}
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, **columns: Tensor) -> Tensor:
+        """``columns`` give parameters a value per point."""
+        if columns:
+            twin = copy.copy(self)
+            twin.parameters = self.parameters | columns
+            return twin(x)
         return self._value(self.tree, x, spread=False).expand(len(x), 1)
 
     def _value(self, node: ast.expr, x: Tensor, *, spread: bool) -> Tensor:
@@ -106,4 +113,4 @@ class Formula:
                 f"Unknown name {name!r} in the formula. In {x.shape[1]}-D it may use "
                 f"{', '.join([*self.axes, 'r', *numbers])}."
             )
-        return x.new_tensor(float(numbers[name]))
+        return torch.as_tensor(numbers[name], dtype=x.dtype, device=x.device)
