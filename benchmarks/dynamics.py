@@ -56,7 +56,7 @@ def by_stock(motion: Motion, seconds: float) -> Psi:
         return [rates[0] - h[1], rates[1] + h[0]]
 
     net = dense_net(slab, [50] * 3, "sin", np.random.default_rng(0), outputs=2)
-    net.linears[0].weight.data *= 10
+    net.linears[0].weight.data *= 4
     net.apply_output_transform(
         lambda z, y: initial(z[:, :dim]) + torch.tanh(z[:, dim:]) * walls(z[:, :dim], 0.1 * y)
     )

@@ -142,6 +142,7 @@ class Model(dde.Model):
         callbacks: Sequence[dde.callbacks.Callback] | None = None,
         model_restore_path: str | None = None,
         model_save_path: str | None = None,
+        epochs: int | None = None,
         verbose: int = 1,
         *,
         seconds: float = math.inf,
@@ -152,6 +153,8 @@ class Model(dde.Model):
         tenth of Gauss-Newton, and otherwise every 1000), and at the end. 0 records none.
         """
         deadline = time.perf_counter() + seconds
+        # DeepXDE takes both names.
+        iterations = epochs if iterations is None else iterations
         if self.opt is None:
             raise RuntimeError("Call compile() before train().")
         if iterations is None and seconds == math.inf:

@@ -73,8 +73,8 @@ def report_on(result: Result) -> Report:
         lines += ["", *repr(result).splitlines()[1:], ""]
     if isinstance(result, Evolution):
         header, rows = _observables(result, 11)
-        names = "times", "norm", "energy"
-        data |= dict(zip(names, rows.T, strict=False)) | {"mean_position": rows[:, 3:]}
+        data |= dict(zip(("times", "norm", "energy"), rows.T, strict=False))
+        data["mean_position"] = rows[:, 3:]
         data["reached_wall"] = result.reached_wall
         columns = {name: (name, ".8g") for name in header}
         lines.append(table([dict(zip(header, row, strict=True)) for row in rows], columns))

@@ -86,7 +86,7 @@ class Evolution(Result):
         """Return ⟨H⟩ of what is left of ψ, without the drive."""
 
         def density(x: Any, u: Any) -> Any:
-            slopes = sum(gradient(part, x).square() for part in u.split(1, 1))
+            slopes = gradient(u[:, :1], x).square() + gradient(u[:, 1:], x).square()
             return slopes @ to_tensor(self.kinetic[:, None])
 
         def energy(psi: np.ndarray) -> float:

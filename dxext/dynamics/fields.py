@@ -48,7 +48,7 @@ class Pulse:
             turns = self.omega * t / (2 * np.pi)
             rise = torch.minimum(turns, self.cycles - turns).clamp(min=0)
             envelope = {
-                "continuous": 1.0,
+                "continuous": torch.ones_like(t),
                 "sin2": torch.sin(np.pi * turns.clamp(0, self.cycles) / self.cycles) ** 2,
                 "trapezoid": (rise / self.ramp).clamp(max=1),
             }[self.envelope]
@@ -97,7 +97,7 @@ class Pulse:
         action = sum(
             quad(lambda s: at(s, 1) ** 2 / 2, a, b)[0] for a, b in zip(ends, ends[1:], strict=False)
         )
-        moved = np.array(x, dtype=np.float64)
+        moved = np.asarray(x, dtype=np.float64).copy()
         moved[:, 0] -= at(t, 0)
         return np.exp(1j * mass * (at(t, 1) * np.asarray(x)[:, :1] - action)) * psi(moved, t)
 

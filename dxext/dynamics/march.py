@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dxext.domain import Domain
-from dxext.dynamics.trunk import OVERHANG, Sampled, Trunk, times
+from dxext.dynamics.trunk import Sampled, Trunk, times
 from dxext.dynamics.window import Potential, Stepper, Window
 from dxext.tensors import to_numpy
 
@@ -32,6 +32,7 @@ class March:
     method: str
     start: Callable[[Tensor], Tensor]
     potential: Potential
+    overhang: float
     t_end: float
     tol: float
     band: float
@@ -73,7 +74,10 @@ class March:
         return True
 
     def _use(self, band: float) -> None:
-        self.band, self.trunk = band, Trunk.of(self.problem, self.domain, self.method, band)
+        self.band, self.trunk = (
+            band,
+            Trunk.of(self.problem, self.domain, self.method, band, self.overhang),
+        )
         self.stepper = Stepper(self.trunk, self.method, self.potential)
 
     def _energy(self, head: Tensor) -> float:
@@ -89,7 +93,7 @@ class March:
 
     def _begin(self, deadline: float) -> tuple[Tensor, float]:
         """Return the head of the initial state and its error, on a trunk that holds it."""
-        self._use(max(self.band, 8 * np.pi / OVERHANG / self.domain.half.max()))
+        self._use(max(self.band, 8 * np.pi / self.overhang / self.domain.half.max()))
         before = math.inf
         while True:
             train, check = self.trunk.train, self.trunk.check

@@ -18,6 +18,7 @@ from dxext.driver import ConvergenceWarning, Settings
 from dxext.dynamics.evolution import Evolution
 from dxext.dynamics.fields import Drive
 from dxext.dynamics.march import March
+from dxext.dynamics.trunk import CLEAR, TOUCHING
 from dxext.dynamics.window import Potential
 from dxext.eigen import Spectrum
 from dxext.eigen.hamiltonian import coefficients
@@ -67,9 +68,12 @@ def propagate(
     with on_device(device):
         domain = domain_of(problem.geom)
         start, potential = _initial(psi0, domain), _potential(drive, absorber)
+        overhang = TOUCHING if _touches_wall(start, domain) else CLEAR
 
         def march(tol: float, band: float) -> March:
-            return March(problem, domain, method, start, potential, float(t_end), tol, band)
+            return March(
+                problem, domain, method, start, potential, overhang, float(t_end), tol, band
+            )
 
         best, status = _passes(march, settings, progress)
         result = _evolution(best, status)
@@ -147,6 +151,20 @@ def _initial(psi0: Any, domain: Domain) -> Callable[[Tensor], Tensor]:
     return start
 
 
+def _beside_wall(domain: Domain) -> Array:
+    wall = domain.boundary(domain.plan(1024, 0))
+    assert wall.normals is not None
+    return wall.x - 0.02 * domain.half * wall.normals
+
+
+def _touches_wall(start: Callable[[Tensor], Tensor], domain: Domain) -> bool:
+    beside, inside = _beside_wall(domain), domain.interior(domain.plan(4096, 0)).x
+    near, peak = (
+        start(to_tensor(x)).abs().max() for x in (beside[domain.contains(beside)], inside)
+    )
+    return bool(near > ON_WALL * peak)
+
+
 def _called(function: Callable[..., Any], *arguments: Tensor) -> Any:
     """Call a user's torch or NumPy function."""
     try:
@@ -197,10 +215,7 @@ def _evolution(march: March, status: str) -> Evolution:
 
 def _reaches_wall(result: Evolution) -> bool:
     """Say whether the density beside the walls grew. A state of a box has some from the start."""
-    domain = result.domain
-    wall = domain.boundary(domain.plan(1024, 0))
-    assert wall.normals is not None
-    beside = wall.x - 0.02 * domain.half * wall.normals
+    domain, beside = result.domain, _beside_wall(result.domain)
     t = np.interp(np.linspace(0, 1, 201), np.linspace(0, 1, len(result.edges)), result.edges)
     density = np.array([np.abs(result._at(beside, time)).max() ** 2 for time in t])
     noise = max(NEAR_WALL, 100 * min(result.error_estimate, 1e-2) ** 2) * result.norm(0.0)

@@ -14,24 +14,25 @@ from dxext.nets import Shallow, Units
 from dxext.tensors import to_tensor
 from dxext.transforms import ForcedBoundary
 
-OVERHANG = 1.15
-"""The waves are periodic on a box this much larger, so they need not be on the domain."""
+CLEAR, TOUCHING = 1.15, 2.0
+"""The overhang: the waves are periodic on a box this much larger than the domain. A state that
+touches the walls needs room to turn around outside them."""
 CUTOFF = 1e-10
 """Combinations smaller than this are mostly rounding, which H would magnify."""
 
 
-def wave_net(domain: Domain, band: float, outputs: int = 2) -> Shallow:
+def wave_net(domain: Domain, band: float, overhang: float, outputs: int = 2) -> Shallow:
     """Return a net of all the waves up to the wavenumber ``band``, the slowest first.
 
     A net of a higher band begins with the same units, so it can take over any head.
     """
-    steps = np.pi / OVERHANG / domain.half
+    steps = np.pi / overhang / domain.half
     ranges = (range(-n, n + 1) for n in (band / steps).astype(int))
     lattice = np.array([n for n in itertools.product(*ranges) if n > (0,) * domain.dim])
     lattice = lattice.reshape(-1, domain.dim)
     sizes = np.linalg.norm(lattice * steps, axis=1)
     order = np.argsort(sizes, kind="stable")[: (sizes <= band).sum()]
-    weight = np.repeat(lattice[order] * np.pi / OVERHANG, 2, 0)
+    weight = np.repeat(lattice[order] * np.pi / overhang, 2, 0)
     shift = np.zeros_like(weight)
     shift[1::2, 0] = np.pi / 2
     units = Units(to_tensor(weight), to_tensor(shift), to_tensor(np.zeros(len(weight))).long())
@@ -68,8 +69,8 @@ class Trunk:
     """The WAN's orthonormal test functions on the training rule: the features, and faster waves."""
 
     @classmethod
-    def of(cls, problem: Any, domain: Domain, method: str, band: float) -> "Trunk":
-        net = wave_net(domain, band)
+    def of(cls, problem: Any, domain: Domain, method: str, band: float, overhang: float) -> "Trunk":
+        net = wave_net(domain, band, overhang)
         # A Gauss rule of order n integrates the product of two waves up to about the phase n.
         plan = domain.plan(int(np.prod(1.25 * band * domain.half + 14)), 0)
         twin = scalar_twin(net, domain)
@@ -90,7 +91,12 @@ class Trunk:
         )
         critic = None
         if method == "wan":
-            faster = rules[0].values.on(wave_net(domain, 1.15 * band, 1)).basis()[net.width : -1].T
+            faster = (
+                rules[0]
+                .values.on(wave_net(domain, 1.15 * band, overhang, 1))
+                .basis()[net.width : -1]
+                .T
+            )
             critic = torch.linalg.qr(torch.cat([train.values, faster], 1)).Q
         return cls(band, net, plan, heads, train, check, critic)
 

@@ -32,7 +32,7 @@ class Window(NamedTuple):
 
 
 @functools.cache
-def _nodes(count: int) -> tuple[Array, Array, Array, Array]:
+def _nodes(count: int) -> tuple[np.ndarray, ...]:
     """Return Gauss times in (0, 1), the roots of their weights, and the polynomials and slopes."""
     s, weights = legendre.leggauss(count)
     slopes = legendre.legvander(s, DEGREE - 1) @ legendre.legder(np.eye(DEGREE + 1))
