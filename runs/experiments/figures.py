@@ -134,15 +134,25 @@ def histories(rows: Sequence[Row]) -> Figure:
         for row in (row for row in group if row["history"]):
             seconds, errors, scores = np.transpose(row["history"])
             style = {"color": COLOURS[row["method"]], "linestyle": DASHES[row["technique"]]}
-            top.loglog(seconds, scores, label=_label(row), **style)
-            bottom.loglog([*seconds, row["seconds"]], [*errors, row["rel_l2"]], **style)
+            top.loglog(seconds, scores, label=_label(row), marker=".", markersize=4, **style)
+            bottom.loglog(
+                [*seconds, row["seconds"]],
+                [*errors, row["rel_l2"]],
+                marker=".",
+                markersize=4,
+                **style,
+            )
         top.set_title(_title(group[0]), fontsize=10)
         top.sharex(bottom)
         bottom.set_xlabel("seconds")
         for panel in (top, bottom):
             panel.grid(alpha=0.3)
             panel.tick_params(which="minor", labelbottom=False, labelleft=False)
+            # A run that ends at its first solve spans less than a decade.
+            low, high = panel.get_ylim()
+            panel.set_ylim(min(low, high / 10), max(high, low * 10))
         low, high = bottom.get_xlim()
+        bottom.set_xlim(min(low, high / 3), max(high, low * 3))
         bottom.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
         bottom.xaxis.set_major_formatter("{x:g}")
     axes[0, 0].set_ylabel("relative validation residual")
