@@ -13,6 +13,8 @@ from dxext.dynamics.trunk import Sampled, Trunk, times
 from dxext.tensors import Array, to_tensor
 
 DEGREE = 16
+TIMES = DEGREE + 2
+"""More than the unknowns: collocation would let the trunk's stiffest modes ring undamped."""
 MOST_ITERATIONS = 150
 RETUNED = 500
 """Up to this many features, each window's preconditioner includes the mean of its drive."""
@@ -67,15 +69,13 @@ class _Residual:
 class Stepper:
     """Solves windows on one trunk. The methods differ in what the residual is tested against.
 
-    The PINN squares all of it. Deep Ritz follows McLachlan's principle, which makes it orthogonal
-    to the trunk, at as many times as there are unknowns. The WAN takes its largest space-time
-    integral against the critic.
+    The PINN squares all of it. Deep Ritz follows McLachlan's principle, and squares its part in
+    the trunk's span. The WAN takes its largest space-time integral against the critic.
     """
 
     def __init__(self, trunk: Trunk, method: str, potential: Potential) -> None:
         self.trunk, self.potential, on = trunk, potential, trunk.train
         self.tests = {"pinn": None, "drm": on.values, "wan": trunk.critic}[method]
-        self.count = DEGREE if method == "drm" else DEGREE + 2
         self.static = on.values.T @ on.applied
         self.modes = self._modes(self.static)
         # Each free polynomial vanishes at the start of the window.
@@ -116,7 +116,7 @@ class Stepper:
     def solve(self, head: Tensor, start: float, span: float, goal: float) -> Window:
         """Return the window that begins with ``head``. A residual below ``goal`` is enough."""
         trunk, tests = self.trunk, self.tests
-        residual = _Residual(trunk.train, self.potential, start, span, self.count)
+        residual = _Residual(trunk.train, self.potential, start, span, TIMES)
         spread, gather = self._preconditioner(residual)
 
         def tested(coefficients: Tensor) -> Tensor:
