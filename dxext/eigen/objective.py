@@ -227,14 +227,18 @@ class Eigenstates(Objective):
         squares = sizes.square()
         if self.data.given_energy is not None:
             squares += (states.energies - self.data.given_energy).square()
+        misfits = torch.zeros_like(squares)
         for rows in self._checks:
             assert rows.offset is not None
-            squares += (
+            misfits += (
                 (states.heads @ rows.on(self.net).basis() + root * rows.offset).square().sum(1)
             )
+        squares += misfits
         residual = float((squares / states.kinetic**2).mean().sqrt())
         if self.plain and self.target is None:
-            return Score(residual, float(states.energies.sum()), float(squares.sqrt().sum()))
+            # A state that ignores its walls can lie below the lowest true one.
+            levels = states.energies + self.data.penalty * misfits / self.scale
+            return Score(residual, float(levels.sum()), float(squares.sqrt().sum()))
         return Score(residual)
 
     def residual_map(self) -> Array:
