@@ -23,6 +23,8 @@ class Score(NamedTuple):
     residual: float
     level: float = 0.0
     slack: float = 0.0
+    walls: float = 0.0
+    """The part of the level that is a penalty, whose weight is not that of the optimiser."""
 
     def beats(self, other: "Score") -> bool:
         low, high = sorted((self, other), key=lambda score: score.level)

@@ -109,4 +109,8 @@ class _Energy(Audited):
         )
         slack = 50 * residual**2 + abs(fine - coarse) + 1e-12 * abs(fine)
         terms = self.data.condition_terms(self.samples[1], functools.partial(evaluate, self.net))
-        return Score(residual, fine + float(terms.sum()) / self.data.domain.volume, slack)
+        terms, targets = terms / self.data.domain.volume, self.samples[1].targets
+        walls = sum(float(term) for term, t in zip(terms, targets, strict=True) if not t.derivative)
+        # A misfit at a wall lowers the energy to first order, and its penalty is of the second.
+        slack += abs(walls * fine) ** 0.5
+        return Score(residual, fine + float(terms.sum()), slack, walls)

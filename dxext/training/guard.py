@@ -57,7 +57,7 @@ class Guard:
         score = self.objective.score()
         self.at_best = math.isfinite(score.residual) and score.beats(self._best)
         # On the way down from a saddle the residual rises.
-        descended = self.objective.descends and score.level < self._best.level
+        descended = self.objective.descends and score.level - score.walls < self._best.level
         self.regressed = not (self.at_best or score.residual <= 2 * self.best or descended)
         if self.at_best:
             self._best, self._kept = score, self.weights()
