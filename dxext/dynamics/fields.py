@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import deepxde as dde
 import numpy as np
@@ -14,7 +15,7 @@ from dxext.domain import Box
 from dxext.driver import require_choice
 from dxext.equations import Field, sample_field
 from dxext.jets.activations import gradients
-from dxext.tensors import Array, to_tensor
+from dxext.tensors import Array, to_numpy, to_tensor
 
 Drive = Callable[[Tensor, Tensor], Tensor]
 ENVELOPES = ("continuous", "sin2", "trapezoid")
@@ -119,3 +120,11 @@ def absorbing_edge(geom: dde.geometry.Geometry, width: float, strength: float = 
         return strength * torch.exp(-((3 * distances / width) ** 2)).sum(1, keepdim=True)
 
     return absorber
+
+
+def called(function: Callable[..., Any], *arguments: Tensor) -> Any:
+    """Call a user's torch or NumPy function."""
+    try:
+        return function(*(part.detach().clone().requires_grad_() for part in arguments)).detach()
+    except (RuntimeError, TypeError, AttributeError):
+        return torch.as_tensor(np.array(function(*map(to_numpy, arguments))))

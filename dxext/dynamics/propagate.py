@@ -16,7 +16,7 @@ from tqdm import tqdm
 from dxext.domain import Domain, domain_of
 from dxext.driver import ConvergenceWarning, Settings
 from dxext.dynamics.evolution import Evolution
-from dxext.dynamics.fields import Drive
+from dxext.dynamics.fields import Drive, called
 from dxext.dynamics.march import March
 from dxext.dynamics.trunk import CLEAR, TOUCHING
 from dxext.dynamics.window import Potential
@@ -130,7 +130,7 @@ def _initial(psi0: Any, domain: Domain) -> Callable[[Tensor], Tensor]:
         raise TypeError(f"psi0 must be a function or a spectrum, not {type(psi0).__name__}.")
 
     def start(x: Tensor) -> Tensor:
-        values = psi0(to_numpy(x))[:, :1] if isinstance(psi0, Spectrum) else _called(psi0, x)
+        values = psi0(to_numpy(x))[:, :1] if isinstance(psi0, Spectrum) else called(psi0, x)
         values = torch.as_tensor(values, device=x.device) + 0j
         parts = [
             require_finite(column(p, x, "psi0"), x, "psi0") for p in (values.real, values.imag)
@@ -165,20 +165,12 @@ def _touches_wall(start: Callable[[Tensor], Tensor], domain: Domain) -> bool:
     return bool(near > ON_WALL * peak)
 
 
-def _called(function: Callable[..., Any], *arguments: Tensor) -> Any:
-    """Call a user's torch or NumPy function."""
-    try:
-        return function(*(part.detach().clone().requires_grad_() for part in arguments)).detach()
-    except (RuntimeError, TypeError, AttributeError):
-        return torch.as_tensor(np.array(function(*map(to_numpy, arguments))))
-
-
 def _potential(drive: Drive | None, absorber: Field | None) -> Potential:
     def potential(x: Tensor, t: Array) -> Tensor:
         total = x.new_zeros(len(x), len(t)) + 0j
         if drive is not None:
             points, times = x.repeat_interleave(len(t), 0), to_tensor(t).repeat(len(x))[:, None]
-            values = column(_called(drive, points, times), points, "drive")
+            values = column(called(drive, points, times), points, "drive")
             total += require_finite(values, points, "drive").view_as(total)
         if absorber is not None:
             if bool(((values := sample_field(absorber, x, "absorber")) < 0).any()):

@@ -1,19 +1,20 @@
 """The split-step Fourier method, to cross-check ``propagate`` on a box."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.fft import dstn
 
 from dxext.domain import Box
-from dxext.dynamics.fields import Drive
+from dxext.dynamics.fields import Drive, called
 from dxext.equations import Field, Schrodinger
 from dxext.tensors import Array, to_numpy, to_tensor
 
 
 def split_step(
     problem: Schrodinger,
-    psi0: Callable[[Array], np.ndarray],
+    psi0: Callable[..., Any],
     times: Sequence[float] | Array,
     drive: Drive | None = None,
     *,
@@ -32,7 +33,7 @@ def split_step(
     kinetic = (((np.pi * index / 2 / box.half) ** 2).sum(1) / (2 * problem.mass)).reshape(shape)
     static = to_numpy(problem.v(points)).ravel() + 0j
     static -= 0 if absorber is None else 1j * to_numpy(absorber(points)).ravel()
-    psi, found = np.asarray(psi0(x), dtype=complex).reshape(shape), []
+    psi, found = to_numpy(called(psi0, points) + 0j).reshape(shape), []
     for start, stop in zip([0.0, *times], times, strict=False):
         count = int(np.ceil((stop - start) / step))
         dt = (stop - start) / max(count, 1)
